@@ -1,0 +1,232 @@
+//! Taking a lock: its parts in order, the wait for each, the deadline and the retries.
+//!
+//! The registry is never borrowed while the [`Caller`] runs code, for that code may take and
+//! release locks, switch to another owner or fork.
+
+use std::cell::OnceCell;
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use crate::error::{Error, Kind, Result, fail};
+use crate::lock::{Lock, Part};
+use crate::os;
+use crate::registry::{Asked, Guard, HoldId, Registry, Taken};
+use crate::time::{Deadline, show};
+
+/// A signal that lands just before a sleep does not end it, so no sleep is longer than this.
+const LONGEST_SLEEP: Duration = Duration::from_millis(100);
+/// A suspended waiter cannot be woken. It looks after this long for each place in its line.
+const NAP_PER_PLACE: Duration = Duration::from_micros(500);
+const LONGEST_NAP_IN_FRONT: Duration = Duration::from_millis(10);
+
+/// The line of the application that asks for a lock.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Site<'a> {
+    pub file: &'a [u8],
+    pub line: u32,
+}
+
+/// The code that asks for a lock, as its runtime knows it.
+pub trait Caller {
+    /// Tells apart the owners within one thread, and is never reused.
+    fn owner(&self) -> u64;
+    fn site(&self) -> Site<'_>;
+    /// Whether the caller can wait without blocking its thread.
+    fn can_suspend(&self) -> bool;
+    /// Lets the thread's other owners run for about `time`. An error ends the wait.
+    fn suspend(&self, time: Duration) -> Result<()>;
+    /// Runs pending signal handlers. An error ends the wait.
+    fn serve_interrupts(&self) -> Result<()>;
+}
+
+/// Takes `lock`, waiting for at most `timeout`, or for the lock's own.
+#[inline]
+pub fn acquire(lock: &Lock, timeout: Option<Duration>, caller: &impl Caller) -> Result<Guard> {
+    Acquisition { lock, caller, timeout, explain: true, clock: OnceCell::new() }.run()
+}
+
+/// Takes `lock` unless it is busy.
+#[inline]
+pub fn try_acquire(lock: &Lock, caller: &impl Caller) -> Result<Option<Guard>> {
+    let timeout = Some(Duration::ZERO);
+    match (Acquisition { lock, caller, timeout, explain: false, clock: OnceCell::new() }).run() {
+        Err(error) if error.kind() == Kind::Timeout => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+/// Pauses before another attempt: a random time around `first`, doubled for each earlier
+/// `round`, of a second at most and not beyond `deadline`.
+pub fn back_off(
+    first: Duration,
+    round: u32,
+    deadline: Deadline,
+    caller: &impl Caller,
+) -> Result<()> {
+    let typical = first.saturating_mul(1 << round.min(16)).min(Duration::from_millis(660));
+    // Seeded afresh: forked workers would share a generator's state, and so their jitter.
+    let jitter = 0.5 + fastrand::Rng::with_seed(os::random()).f64();
+    let end = Deadline::after(typical.mul_f64(jitter).min(deadline.left()));
+    if caller.can_suspend() {
+        return caller.suspend(end.left());
+    }
+    while !end.has_passed() {
+        os::sleep(end.left().min(LONGEST_SLEEP));
+        caller.serve_interrupts()?;
+    }
+    Ok(())
+}
+
+struct Acquisition<'a, C> {
+    lock: &'a Lock,
+    caller: &'a C,
+    timeout: Option<Duration>,
+    /// Whether a timeout's message is worth finding out who holds the lock.
+    explain: bool,
+    /// Started on first need: an uncontended table lock never reads the precise clock.
+    clock: OnceCell<Deadline>,
+}
+
+impl<C: Caller> Acquisition<'_, C> {
+    #[inline]
+    fn run(&self) -> Result<Guard> {
+        self.attempt().or_else(|error| self.retry(error))
+    }
+
+    fn timeout(&self) -> Duration {
+        self.timeout.unwrap_or_else(|| self.lock.timeout())
+    }
+
+    fn deadline(&self) -> Deadline {
+        *self.clock.get_or_init(|| Deadline::after(self.timeout()))
+    }
+
+    #[inline]
+    fn attempt(&self) -> Result<Guard> {
+        match self.lock.parts.as_slice() {
+            [part] => self.take(part, None),
+            _ => self.take_in_order(),
+        }
+    }
+
+    fn take_in_order(&self) -> Result<Guard> {
+        self.deadline();
+        let route = Registry::with(|registry| self.lock.route(registry.settings()))?;
+        let guard = Registry::with(Registry::open_guard);
+        for part in &route {
+            self.take(part, Some(guard))?;
+        }
+        Ok(guard)
+    }
+
+    /// Adds `part` to `guard`, or to a new one. On failure the whole guard is released.
+    #[inline]
+    fn take(&self, part: &Rc<Part>, guard: Option<Guard>) -> Result<Guard> {
+        if !part.place.is_table() {
+            self.deadline();
+        }
+        let queue = self.timeout != Some(Duration::ZERO);
+        let asked = Asked { owner: self.caller.owner(), site: self.caller.site(), queue };
+        let (guard, taken) = Registry::with(|registry| {
+            let guard = guard.unwrap_or_else(|| registry.open_guard());
+            (guard, registry.take(guard, part, &asked))
+        });
+        match taken {
+            Ok(Taken::Held) => Ok(guard),
+            other => self.contend(part, guard, other),
+        }
+    }
+
+    #[cold]
+    fn contend(&self, part: &Part, guard: Guard, taken: Result<Taken>) -> Result<Guard> {
+        let granted = taken.and_then(|taken| match taken {
+            Taken::Held => Ok(true),
+            Taken::Queued(hold) => self.wait(hold),
+            Taken::Busy => Ok(false),
+        });
+        if matches!(granted, Ok(true)) {
+            return Ok(guard);
+        }
+        // The code did not run, so the loss of a part taken earlier is of no interest.
+        let _ = guard.release();
+        granted?;
+        Err(self.timed_out(part))
+    }
+
+    /// Whether `hold` was granted in time.
+    fn wait(&self, hold: HoldId) -> Result<bool> {
+        let deadline = self.deadline();
+        let mut may_block = false;
+        let mut progress = (usize::MAX, Instant::now());
+        loop {
+            let left = deadline.left();
+            if left.is_zero() {
+                return Registry::with(|registry| {
+                    registry.advance(hold, |ticket| ticket.last_look())
+                });
+            }
+            let suspends = self.caller.can_suspend();
+            if !suspends && !std::mem::replace(&mut may_block, true) {
+                Registry::with(|registry| registry.refuse_to_block(hold))?;
+            }
+            let limit = if suspends { Duration::ZERO } else { left.min(LONGEST_SLEEP) };
+            if Registry::with(|registry| registry.advance(hold, |ticket| ticket.wait(limit)))? {
+                return Ok(true);
+            }
+            if suspends {
+                self.caller.suspend(nap(hold, &mut progress).min(left))?;
+            } else {
+                self.caller.serve_interrupts()?;
+            }
+        }
+    }
+
+    fn timed_out(&self, part: &Part) -> Error {
+        if !self.explain {
+            return Error::new(Kind::Timeout, "");
+        }
+        let obstacle = Registry::with(|registry| registry.inspect(part));
+        let detail = obstacle.map(|obstacle| format!(": {obstacle}")).unwrap_or_default();
+        fail!(
+            Timeout,
+            "Timed out after {} waiting for {}{detail}.",
+            show(self.timeout()),
+            part.label()
+        )
+    }
+
+    #[cold]
+    fn retry(&self, mut error: Error) -> Result<Guard> {
+        let mut retries = 0;
+        loop {
+            let deadline = self.deadline();
+            let in_time = !deadline.has_passed();
+            match error.kind() {
+                Kind::Stalled if in_time => {
+                    back_off(Duration::from_millis(2), 0, deadline, self.caller)?
+                }
+                Kind::QueueFull | Kind::Unavailable if in_time && retries < self.lock.retries => {
+                    back_off(Duration::from_millis(25), retries, deadline, self.caller)?;
+                    retries += 1;
+                }
+                Kind::Timeout | Kind::Interrupted => return Err(error),
+                _ => return Err(error.after(&format!("Cannot acquire {}", self.lock.label()))),
+            }
+            match self.attempt() {
+                Ok(guard) => return Ok(guard),
+                Err(next) => error = next,
+            }
+        }
+    }
+}
+
+/// How long a suspended waiter sleeps: longer the more of its own thread's waiters are ahead of
+/// it, and the longer that number has not changed.
+fn nap(hold: HoldId, (ahead, since): &mut (usize, Instant)) -> Duration {
+    let now_ahead = Registry::with(|registry| registry.waiters_ahead(hold));
+    if now_ahead != *ahead {
+        (*ahead, *since) = (now_ahead, Instant::now());
+    }
+    let by_place = NAP_PER_PLACE.saturating_mul(now_ahead as u32 + 1).min(LONGEST_SLEEP);
+    by_place.max((since.elapsed() / 16).min(LONGEST_NAP_IN_FRONT))
+}

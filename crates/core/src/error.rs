@@ -1,0 +1,70 @@
+//! What can go wrong, and how users' text is shown in a message.
+
+use bstr::ByteSlice;
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    /// The lock stayed busy for the whole timeout.
+    Timeout,
+    QueueFull,
+    Deadlock,
+    /// The place that grants the lock cannot be used.
+    Unavailable,
+    /// As `Unavailable`, but expected to pass: worth another try while there is time.
+    Stalled,
+    /// The hold ended before its release.
+    Lost,
+    /// This kind of lock cannot do what was asked.
+    Unsupported,
+    /// An argument or a setting is wrong.
+    Invalid,
+    /// The caller broke off the wait.
+    Interrupted,
+}
+
+/// Boxed, so that a `Result` on the fast path fits in registers.
+#[derive(Debug, Clone, thiserror::Error)]
+#[error("{}", .0.1)]
+pub struct Error(Box<(Kind, String)>);
+
+impl Error {
+    #[cold]
+    pub fn new(kind: Kind, message: impl Into<String>) -> Self {
+        Self(Box::new((kind, message.into())))
+    }
+
+    pub fn kind(&self) -> Kind {
+        self.0.0
+    }
+
+    /// Puts `lead` before a backend's message, which does not know the lock it is about.
+    #[cold]
+    pub(crate) fn after(self, lead: &str) -> Self {
+        Self::new(self.kind(), format!("{lead}: {self}."))
+    }
+}
+
+/// `fail!(Kind, "format", ...)` is an [`Error`].
+macro_rules! fail {
+    ($kind:ident, $($format:tt)+) => {
+        $crate::Error::new($crate::Kind::$kind, format!($($format)+))
+    };
+}
+pub(crate) use fail;
+
+/// Any bytes in double quotes, with control characters and invalid UTF-8 escaped.
+pub fn quote(text: impl AsRef<[u8]>) -> String {
+    format!("{:?}", text.as_ref().as_bstr())
+}
+
+/// As [`quote`], without the quotes.
+pub(crate) fn escape(text: impl AsRef<[u8]>) -> String {
+    let quoted = quote(text);
+    quoted[1..quoted.len() - 1].to_owned()
+}
+
+pub(crate) fn quote_path(path: &std::path::Path) -> String {
+    quote(path.as_os_str().as_encoded_bytes())
+}

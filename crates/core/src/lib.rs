@@ -1,0 +1,31 @@
+//! Baton's locks, with no PHP in them.
+//!
+//! A [`Lock`] describes *claims* and the places that grant them. [`acquire`] takes a lock for a
+//! [`Caller`] and returns a [`Guard`]. Ownership, re-entry, deadlines and retries live in
+//! `acquire` and `registry`, above the three backends `table`, `flock` and `redis`.
+
+mod acquire;
+mod backend;
+mod claim;
+mod error;
+mod flock;
+mod lock;
+#[cfg(test)]
+mod model;
+mod os;
+mod redis;
+mod registry;
+mod settings;
+mod table;
+mod time;
+
+pub use acquire::{Caller, Site, acquire, back_off, try_acquire};
+pub use error::{Error, Kind, Result, quote};
+pub use lock::{Limits, Lock};
+pub use redis::Lease;
+pub use registry::{Guard, configure, end_request};
+pub use settings::Settings;
+pub use time::{Deadline, seconds};
+
+/// The longest lock name, in bytes.
+pub const MAX_NAME: usize = 1024;

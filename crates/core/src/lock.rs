@@ -1,0 +1,191 @@
+//! What a lock is: an immutable description of claims and of the places that grant them.
+
+use std::os::fd::BorrowedFd;
+use std::path::Path;
+use std::rc::Rc;
+use std::time::Duration;
+
+use smallvec::{SmallVec, smallvec};
+
+use crate::backend::Place;
+use crate::claim::{self, Claim, Mode};
+use crate::error::{Result, fail, quote};
+use crate::flock::LockFile;
+use crate::redis::Keyspace;
+use crate::registry::Registry;
+use crate::settings::Settings;
+
+/// The options that table and Redis locks have in common.
+#[derive(Debug, Clone, Copy)]
+pub struct Limits {
+    pub timeout: Option<Duration>,
+    pub permits: u32,
+    pub max_waiters: Option<u32>,
+    pub retries: u32,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self { timeout: None, permits: 1, max_waiters: None, retries: 0 }
+    }
+}
+
+/// Claims that one place grants together.
+#[derive(Clone)]
+pub(crate) struct Part {
+    pub place: Place,
+    pub claims: SmallVec<[Claim; 1]>,
+}
+
+pub(crate) type Parts = SmallVec<[Rc<Part>; 1]>;
+
+#[derive(Clone)]
+pub struct Lock {
+    pub(crate) parts: Parts,
+    /// The shortest timeout that a member set.
+    timeout: Option<Duration>,
+    /// Whether a member left its timeout to the settings.
+    has_default_timeout: bool,
+    pub(crate) retries: u32,
+}
+
+impl Lock {
+    /// A lock in the host's table. `name` has 1 to [`crate::MAX_NAME`] bytes.
+    pub fn local(name: &[u8], fair: bool, limits: Limits) -> Self {
+        Self::single(Place::Table { fair }, name, limits)
+    }
+
+    /// `flock(2)` on the file at an absolute `path`, created on first use.
+    pub fn file(path: &Path, timeout: Option<Duration>) -> Self {
+        Self::flock(LockFile::at(path), timeout)
+    }
+
+    /// `flock(2)` on the file behind `descriptor`, which is itself never locked.
+    pub fn open_file(descriptor: BorrowedFd, timeout: Option<Duration>) -> Result<Self> {
+        Ok(Self::flock(LockFile::behind(descriptor)?, timeout))
+    }
+
+    /// A lock on Redis. Nothing connects until it is used.
+    pub fn redis(
+        url: &[u8],
+        prefix: &[u8],
+        name: &[u8],
+        ttl: Duration,
+        limits: Limits,
+    ) -> Result<Self> {
+        Ok(Self::single(Place::Redis(Keyspace::new(url, prefix, ttl)?), name, limits))
+    }
+
+    /// Files are told apart by their place, so all their claims carry the same, empty name.
+    fn flock(file: LockFile, timeout: Option<Duration>) -> Self {
+        Self::single(Place::File(Rc::new(file)), b"", Limits { timeout, ..Limits::default() })
+    }
+
+    fn single(place: Place, name: &[u8], limits: Limits) -> Self {
+        let mut claim = Claim::new(name, Mode(limits.permits));
+        claim.max_waiters = limits.max_waiters;
+        Self {
+            parts: smallvec![Rc::new(Part { place, claims: smallvec![claim] })],
+            timeout: limits.timeout,
+            has_default_timeout: limits.timeout.is_none(),
+            retries: limits.retries,
+        }
+    }
+
+    /// Every one of `locks`, or none.
+    pub fn all(locks: &[&Self]) -> Self {
+        let parts = locks.iter().flat_map(|lock| lock.parts.iter().cloned());
+        let (local, others): (Vec<_>, Vec<_>) = parts.partition(|part| part.place.is_table());
+        Self {
+            parts: Part::join(&local).into_iter().chain(others).collect(),
+            timeout: locks.iter().filter_map(|lock| lock.timeout).min(),
+            has_default_timeout: locks.iter().any(|lock| lock.has_default_timeout),
+            retries: locks.iter().map(|lock| lock.retries).max().unwrap_or(0),
+        }
+    }
+
+    /// The same lock, for readers.
+    pub fn shared(&self) -> Result<Self> {
+        self.changed("shared()", |claim| claim.mode = Mode::SHARED)
+    }
+
+    /// The same lock, and every name beneath it.
+    pub fn wide(&self) -> Result<Self> {
+        self.changed("wide()", |claim| claim.wide = true)
+    }
+
+    fn changed(&self, method: &str, change: impl Fn(&mut Claim)) -> Result<Self> {
+        self.refuse_permits(method)?;
+        let mut lock = self.clone();
+        for part in &mut lock.parts {
+            Rc::make_mut(part).claims.iter_mut().for_each(&change);
+        }
+        Ok(lock)
+    }
+
+    pub(crate) fn refuse_permits(&self, method: &str) -> Result<()> {
+        let mut claims = self.parts.iter().flat_map(|part| &part.claims);
+        if claims.any(|claim| claim.mode.has_permits()) {
+            let name = self.label();
+            return Err(fail!(
+                Unsupported,
+                "{method} cannot be used with several permits, as {name} has."
+            ));
+        }
+        Ok(())
+    }
+
+    /// The timeout of a call that gives none.
+    pub fn timeout(&self) -> Duration {
+        let default = self.has_default_timeout.then(|| Registry::with(|it| it.settings().timeout));
+        default.into_iter().chain(self.timeout).min().unwrap_or(Duration::ZERO)
+    }
+
+    /// The lock's names, for a message.
+    pub fn label(&self) -> String {
+        list(self.parts.iter().flat_map(|part| part.claims.iter().map(|claim| part.name(claim))))
+    }
+
+    /// The parts in the order that all processes take them in, with those joined that one place
+    /// can grant in one step.
+    pub(crate) fn route(&self, settings: &Settings) -> Result<Parts> {
+        let mut ranked = Vec::with_capacity(self.parts.len());
+        for part in &self.parts {
+            ranked.push((part.place.rank(&part.claims[0], settings)?, Rc::clone(part)));
+        }
+        ranked.sort_by(|a, b| a.0.cmp(&b.0));
+        let groups = ranked.chunk_by(|a, b| a.0 == b.0);
+        let parts = |group: &[(_, Rc<Part>)]| {
+            group.iter().map(|(_, part)| Rc::clone(part)).collect::<Vec<_>>()
+        };
+        Ok(groups.filter_map(|group| Part::join(&parts(group))).collect())
+    }
+}
+
+impl Part {
+    /// One part with the claims of `parts`, which are all in the same place.
+    fn join(parts: &[Rc<Self>]) -> Option<Rc<Self>> {
+        let place = parts.iter().map(|part| part.place.clone()).reduce(Place::stricter)?;
+        let claims = parts.iter().flat_map(|part| part.claims.iter().cloned()).collect();
+        Some(Rc::new(Self { place, claims: claim::merge(claims).into() }))
+    }
+
+    pub fn name(&self, claim: &Claim) -> String {
+        match &self.place {
+            Place::File(file) => file.label(),
+            _ => quote(&claim.name),
+        }
+    }
+
+    pub fn label(&self) -> String {
+        list(self.claims.iter().map(|claim| self.name(claim)))
+    }
+}
+
+fn list(mut names: impl Iterator<Item = String>) -> String {
+    let shown = names.by_ref().take(5).collect::<Vec<_>>().join(" and ");
+    match names.count() {
+        0 => shown,
+        more => format!("{shown} and {more} more"),
+    }
+}

@@ -1,0 +1,131 @@
+//! Keeping a forked child away from its parent's locks.
+//!
+//! A kernel lock lasts while any process has its open file, and a Redis waiter counts as alive
+//! while any has its socket. So a child closes these descriptors before `fork` returns. All other
+//! state is marked with a *generation*, which changes in the child.
+
+use std::cell::Cell;
+use std::collections::BTreeSet;
+use std::os::fd::{AsFd, BorrowedFd, IntoRawFd, OwnedFd, RawFd};
+use std::sync::atomic::{AtomicPtr, AtomicU32, Ordering};
+use std::sync::{Mutex, MutexGuard, Once, PoisonError};
+
+static GENERATION: AtomicU32 = AtomicU32::new(0);
+/// The standard mutex is one futex word, so the child can unlock its own copy.
+static PRIVATE: Mutex<BTreeSet<RawFd>> = Mutex::new(BTreeSet::new());
+
+type Descriptors = MutexGuard<'static, BTreeSet<RawFd>>;
+
+thread_local! {
+    static FORKING: Cell<Option<Descriptors>> = const { Cell::new(None) };
+}
+
+/// Differs between a process and its ancestors.
+#[inline]
+pub(crate) fn generation() -> u32 {
+    GENERATION.load(Ordering::Relaxed)
+}
+
+fn watch_forks() {
+    static REGISTER: Once = Once::new();
+    REGISTER.call_once(|| {
+        // SAFETY: the handlers are plain functions, in a library that is never unloaded.
+        let failed = unsafe { libc::pthread_atfork(Some(before), Some(in_parent), Some(in_child)) };
+        assert_eq!(failed, 0, "no memory for a fork handler");
+    });
+}
+
+fn descriptors() -> Descriptors {
+    PRIVATE.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+extern "C" fn before() {
+    let _ = FORKING.try_with(|held| held.set(Some(descriptors())));
+}
+
+extern "C" fn in_parent() {
+    let _ = FORKING.try_with(Cell::take);
+}
+
+extern "C" fn in_child() {
+    GENERATION.fetch_add(1, Ordering::Relaxed);
+    if let Ok(Some(mut private)) = FORKING.try_with(Cell::take) {
+        for descriptor in std::mem::take(&mut *private) {
+            // SAFETY: it is open, since it is listed. Its `PrivateFd` is now of an earlier
+            // generation, and will neither lend it nor close it again.
+            unsafe { rustix::io::close(descriptor) };
+        }
+    }
+}
+
+/// A descriptor that no child process keeps. It must be opened with `O_CLOEXEC`.
+#[derive(Debug)]
+pub(crate) struct PrivateFd {
+    raw: RawFd,
+    generation: u32,
+}
+
+impl PrivateFd {
+    /// No fork can come between `open` and the listing of its result.
+    pub fn open(open: impl FnOnce() -> rustix::io::Result<OwnedFd>) -> rustix::io::Result<Self> {
+        watch_forks();
+        let mut private = descriptors();
+        let raw = open()?.into_raw_fd();
+        private.insert(raw);
+        Ok(Self { raw, generation: generation() })
+    }
+
+    /// Whether it was opened by an ancestor, and so is closed here.
+    pub fn is_inherited(&self) -> bool {
+        self.generation != generation()
+    }
+}
+
+impl AsFd for PrivateFd {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        assert!(!self.is_inherited(), "a descriptor of the parent process was used");
+        // SAFETY: within its generation the descriptor stays open until `self` is dropped.
+        unsafe { BorrowedFd::borrow_raw(self.raw) }
+    }
+}
+
+impl Drop for PrivateFd {
+    fn drop(&mut self) {
+        if !self.is_inherited() {
+            let mut private = descriptors();
+            private.remove(&self.raw);
+            // SAFETY: `self` owns the descriptor, and no fork has closed it.
+            unsafe { rustix::io::close(self.raw) };
+        }
+    }
+}
+
+/// A global that each process makes for itself. A child never touches its parent's, which a
+/// thread that the child lacks may have locked.
+pub(crate) struct PerProcess<T>(AtomicPtr<(u32, T)>);
+
+impl<T: Default + Sync> PerProcess<T> {
+    pub const fn new() -> Self {
+        Self(AtomicPtr::new(std::ptr::null_mut()))
+    }
+
+    pub fn get(&self) -> &'static T {
+        loop {
+            let current = self.0.load(Ordering::Acquire);
+            // SAFETY: the pointer is null or comes from the `Box::leak` below.
+            match unsafe { current.as_ref() } {
+                Some((made_in, value)) if *made_in == generation() => return value,
+                _ => {
+                    watch_forks();
+                    let fresh = Box::leak(Box::new((generation(), T::default())));
+                    let _ = self.0.compare_exchange(
+                        current,
+                        fresh,
+                        Ordering::AcqRel,
+                        Ordering::Acquire,
+                    );
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,82 @@
+//! The calls to Linux that the backends share.
+
+mod fork;
+pub(crate) mod futex;
+mod presence;
+pub(crate) mod range_lock;
+mod sharing;
+
+use std::io;
+use std::time::Duration;
+
+use nix::sys::signal::{SigSet, SigmaskHow};
+use rustix::fs::Stat;
+use rustix::time::{ClockId, Timespec};
+
+pub(crate) use fork::{PerProcess, PrivateFd, generation};
+pub(crate) use presence::Presence;
+pub(crate) use sharing::{share, user_name};
+
+/// A file, however its path is spelled. The inode comes first, because hosts that mount one file
+/// system agree on its order.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct FileId {
+    pub inode: u64,
+    pub device: u64,
+}
+
+impl From<Stat> for FileId {
+    fn from(stat: Stat) -> Self {
+        Self { inode: stat.st_ino, device: stat.st_dev }
+    }
+}
+
+/// The path through which the file behind a descriptor can be opened anew.
+pub(crate) fn path_of(descriptor: impl std::os::fd::AsFd) -> String {
+    format!("/proc/self/fd/{}", std::os::fd::AsRawFd::as_raw_fd(&descriptor.as_fd()))
+}
+
+/// Starts a thread that takes none of the program's signals.
+pub(crate) fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> io::Result<()> {
+    let previous = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
+    let spawned = std::thread::Builder::new().name(name.into()).stack_size(512 << 10).spawn(work);
+    previous.thread_set_mask()?;
+    spawned.map(drop)
+}
+
+pub(crate) fn timespec(time: Duration) -> Timespec {
+    Timespec {
+        tv_sec: time.as_secs().min(i32::MAX as u64) as _,
+        tv_nsec: time.subsec_nanos().into(),
+    }
+}
+
+/// Sleeps for `time`, or until a signal arrives.
+pub(crate) fn sleep(time: Duration) {
+    let _ = rustix::thread::nanosleep(&timespec(time));
+}
+
+/// Nanoseconds on the clock that the host's processes share.
+pub(crate) fn now() -> u64 {
+    nanoseconds(ClockId::Monotonic)
+}
+
+/// As [`now`], a few milliseconds behind and several times as fast to read.
+#[inline]
+pub(crate) fn coarse_now() -> u64 {
+    nanoseconds(ClockId::MonotonicCoarse)
+}
+
+#[inline]
+fn nanoseconds(clock: ClockId) -> u64 {
+    let time = rustix::time::clock_gettime(clock);
+    time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
+}
+
+pub(crate) fn random() -> u64 {
+    getrandom::u64().expect("Linux has a random number generator")
+}
+
+pub(crate) fn host_name() -> Vec<u8> {
+    rustix::system::uname().nodename().to_bytes().to_vec()
+}

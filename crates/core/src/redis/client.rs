@@ -1,0 +1,268 @@
+//! Getting a script call to the right primary, within the I/O allowance.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use redis::Value;
+
+use super::connection::{Failure, Outcome, accepted, error_in};
+use super::node::Node;
+use super::script::{Call, Notice, Token};
+use super::topology::{self, Topology};
+use super::url::{Address, Endpoint};
+use crate::error::{Error, Result, fail};
+use crate::os;
+use crate::time::Deadline;
+
+const SETTLING_PAUSE: Duration = Duration::from_millis(20);
+
+/// One thread's connections to one Redis.
+pub(super) struct Client {
+    pub endpoint: Arc<Endpoint>,
+    /// Whether its connections subscribe to notifications.
+    listens: bool,
+    /// Whom to ask for the topology; the last to answer comes first.
+    seeds: Vec<Address>,
+    topology: Option<Topology>,
+    is_topology_stale: bool,
+    nodes: HashMap<Address, Node>,
+    /// The server that was last spoken to, for a message.
+    latest: Address,
+    /// The waiters, each with the news for it.
+    pub inbox: HashMap<Token, Option<Notice>>,
+    /// How many calls were sent to a server that may have carried them out unseen.
+    pub unanswered: u64,
+}
+
+impl Client {
+    pub fn new(endpoint: Arc<Endpoint>, listens: bool) -> Self {
+        Self {
+            listens,
+            seeds: endpoint.addresses.clone(),
+            topology: None,
+            is_topology_stale: false,
+            nodes: HashMap::new(),
+            latest: endpoint.addresses[0].clone(),
+            inbox: HashMap::new(),
+            unanswered: 0,
+            endpoint,
+        }
+    }
+
+    pub fn allowance(&self) -> Deadline {
+        Deadline::after(self.endpoint.allowance)
+    }
+
+    pub fn unavailable(&self, failure: &Failure) -> Error {
+        fail!(Unavailable, "Redis at {}: {}", self.latest, failure.cause())
+    }
+
+    /// What is known of the servers; connects if nothing is.
+    pub fn topology(&mut self, deadline: Deadline) -> Result<&Topology> {
+        if self.topology.is_none() {
+            self.persevere(deadline, |client, _| client.discover(deadline))?;
+        }
+        Ok(self.topology.as_ref().expect("discovery succeeded"))
+    }
+
+    /// The server that calls for `slot` go to first.
+    pub fn primary(&self, slot: u16) -> Option<&Address> {
+        self.topology.as_ref()?.primary(slot)
+    }
+
+    /// The open connection for `slot`.
+    pub fn node(&self, slot: u16) -> Option<&Node> {
+        self.nodes.get(self.primary(slot)?)
+    }
+
+    pub fn run(&mut self, slot: u16, call: Call, deadline: Deadline) -> Result<Value> {
+        Ok(self.run_all(slot, &[call], deadline)?.remove(0))
+    }
+
+    /// Runs calls whose keys are in `slot`. Replies that grant something wait for the replicas.
+    pub fn run_all(&mut self, slot: u16, calls: &[Call], deadline: Deadline) -> Result<Vec<Value>> {
+        let unanswered = self.unanswered;
+        self.persevere(deadline, |client, patience| {
+            if client.unanswered != unanswered && !calls.iter().all(Call::is_repeatable) {
+                return Err(Failure::Refused(
+                    "its reply was lost, so the outcome is unknown".into(),
+                ));
+            }
+            client.deliver(slot, calls, deadline, patience)
+        })
+    }
+
+    /// Tries again once after a broken connection, and while the servers settle. The first try
+    /// waits half the time for its reply, as a connection may have died unnoticed.
+    fn persevere<T>(
+        &mut self,
+        deadline: Deadline,
+        mut attempt: impl FnMut(&mut Self, usize) -> Outcome<T>,
+    ) -> Result<T> {
+        let (mut tries_left, mut pause) = (2, Duration::ZERO);
+        loop {
+            let failure = match attempt(self, tries_left) {
+                Ok(done) => return Ok(done),
+                Err(failure) => failure,
+            };
+            match failure {
+                Failure::Broken(_) if tries_left > 1 && !deadline.has_passed() => tries_left -= 1,
+                Failure::Unsettled(_) if deadline.left() > 2 * SETTLING_PAUSE => {
+                    os::sleep(std::mem::replace(&mut pause, SETTLING_PAUSE));
+                }
+                _ => return Err(self.unavailable(&failure)),
+            }
+        }
+    }
+
+    fn deliver(
+        &mut self,
+        slot: u16,
+        calls: &[Call],
+        deadline: Deadline,
+        tries_left: usize,
+    ) -> Outcome<Vec<Value>> {
+        if self.topology.is_none() || self.is_topology_stale {
+            self.discover(deadline)?;
+        }
+        // Until the calls succeed.
+        self.is_topology_stale = true;
+        let mut address = (self.primary(slot).cloned()).ok_or_else(|| {
+            Failure::Unsettled(format!("no node of the Cluster serves slot {slot}"))
+        })?;
+        let is_cluster = self.topology.as_ref().is_some_and(|topology| topology.is_cluster);
+        for asking in [false, true] {
+            let replies = self.exchange(&address, calls, asking, deadline, tries_left)?;
+            match replies.iter().find_map(error_in) {
+                Some(("ASK", target)) if is_cluster => {
+                    address = topology::redirection(target, &address).unwrap_or(address)
+                }
+                Some(("MOVED", _)) if is_cluster => break,
+                _ => {
+                    let replies: Outcome<_> = replies.into_iter().map(accepted).collect();
+                    self.is_topology_stale = matches!(replies, Err(Failure::Unsettled(_)));
+                    if self.is_topology_stale && !is_cluster {
+                        self.nodes.remove(&address);
+                    }
+                    return replies;
+                }
+            }
+        }
+        Err(Failure::Unsettled(format!("slot {slot} is moving")))
+    }
+
+    fn exchange(
+        &mut self,
+        address: &Address,
+        calls: &[Call],
+        asking: bool,
+        deadline: Deadline,
+        tries_left: usize,
+    ) -> Outcome<Vec<Value>> {
+        let node = self.connect(address, deadline)?;
+        let patience = deadline.share(tries_left);
+        let replies = node.run(calls, asking, patience).and_then(|replies| {
+            if calls.iter().zip(&replies).any(|(call, reply)| call.grants(reply)) {
+                node.replicate(patience)?;
+            }
+            Ok(replies)
+        });
+        self.collect(address, replies.is_ok());
+        self.unanswered += u64::from(replies.is_err());
+        replies
+    }
+
+    /// Waits up to `limit` for news on the connection for `slot`. Notices if it was closed.
+    pub fn listen(&mut self, slot: u16, limit: Duration) {
+        let address = self.primary(slot).cloned();
+        match address.as_ref().and_then(|address| Some((address, self.nodes.get_mut(address)?))) {
+            Some((address, node)) => {
+                let is_sound = node.connection.listen(limit).is_ok();
+                self.collect(address, is_sound);
+            }
+            None => os::sleep(limit),
+        }
+    }
+
+    /// Sorts a connection's messages into the inbox, and closes it unless it `is_sound`.
+    fn collect(&mut self, address: &Address, is_sound: bool) {
+        let messages = self
+            .nodes
+            .get_mut(address)
+            .into_iter()
+            .flat_map(|node| node.connection.messages.drain(..));
+        for (token, notice) in messages.filter_map(|message| Notice::parse(&message)) {
+            if let Some(news) = self.inbox.get_mut(&token) {
+                *news = (*news).max(Some(notice));
+            }
+        }
+        if !is_sound {
+            self.nodes.remove(address);
+            self.is_topology_stale = true;
+        }
+    }
+
+    fn connect(&mut self, address: &Address, deadline: Deadline) -> Outcome<&mut Node> {
+        self.latest.clone_from(address);
+        if !self.nodes.contains_key(address) {
+            let node = Node::open(address, &self.endpoint, self.listens, deadline)?;
+            self.nodes.insert(address.clone(), node);
+        }
+        Ok(self.nodes.get_mut(address).expect("it is connected"))
+    }
+
+    /// Asks one seed after another, each within its share of the time.
+    fn discover(&mut self, deadline: Deadline) -> Outcome<()> {
+        let mut untried = self.seeds.len();
+        let topology = loop {
+            let seed = self.seeds[0].clone();
+            match self.ask_seed(&seed, deadline.share(untried.min(3))) {
+                Ok(topology) => break topology,
+                // Only the Sentinel that leads a failover knows of it.
+                Err(failure @ Failure::Unsettled(_)) if self.endpoint.service.is_some() => {
+                    return Err(failure);
+                }
+                Err(failure) => {
+                    self.nodes.remove(&seed);
+                    self.seeds.rotate_left(1);
+                    untried -= 1;
+                    if untried == 0 || deadline.has_passed() {
+                        return Err(failure);
+                    }
+                }
+            }
+        };
+        self.nodes.retain(|address, _| topology.addresses().any(|primary| primary == address));
+        if topology.is_cluster {
+            let given = &self.endpoint.addresses;
+            self.seeds.retain(|seed| {
+                given.contains(seed) || topology.addresses().any(|primary| primary == seed)
+            });
+            for primary in topology.addresses() {
+                if !self.seeds.contains(primary) {
+                    self.seeds.push(primary.clone());
+                }
+            }
+        }
+        (self.topology, self.is_topology_stale) = (Some(topology), false);
+        Ok(())
+    }
+
+    fn ask_seed(&mut self, seed: &Address, deadline: Deadline) -> Outcome<Topology> {
+        self.latest.clone_from(seed);
+        let endpoint = Arc::clone(&self.endpoint);
+        let address = match &endpoint.service {
+            Some(service) => topology::ask_sentinel(seed, service, &endpoint, deadline)?,
+            None => seed.clone(),
+        };
+        let node = self.connect(&address, deadline)?;
+        if node.is_cluster {
+            Topology::of_cluster(&mut node.connection, &address, deadline)
+        } else if endpoint.service.is_none() && endpoint.addresses.len() > 1 {
+            Err(Failure::Refused("the URL names several hosts, but this is no Cluster, and each would grant the lock".into()))
+        } else {
+            Ok(Topology::single(address, node.identity.clone()))
+        }
+    }
+}

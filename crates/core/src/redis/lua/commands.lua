@@ -1,0 +1,136 @@
+-- The commands. ARGV is the caller's channel, the command, the request's token, and arguments.
+-- Sending one twice does no more than sending it once, except for a forced release.
+
+local commands = {}
+
+-- A waiter that has not asked again for this many milliseconds is gone.
+local WAITER_LIFE = 2000
+
+local function expiry_after(ttl)
+  return math.min(now + ttl, FOREVER)
+end
+
+-- Four arguments for each claim from ARGV[from] on. The lock keys are in the same order.
+local function read_claims(from)
+  local claims, limits = {}, {}
+  for at = from, #ARGV, 4 do
+    local number = #claims + 1
+    claims[number] = {
+      key = KEYS[number + 1], name = ARGV[at], mode = tonumber(ARGV[at + 1]), wide = ARGV[at + 2] == '1' or nil,
+    }
+    limits[number] = tonumber(ARGV[at + 3])
+  end
+  return claims, limits
+end
+
+local function is_full(claim, limit)
+  local waiters = lane_of(claim.name) .. WAITERS
+  if not limit or count(waiters) < limit then return false end
+  each(waiters, function(member) return live((select(3, parse(member)))) end)
+  return count(waiters) >= limit
+end
+
+local function place_of(waiter, claim)
+  local waiters = lane_of(claim.name) .. WAITERS
+  return call('ZLEXCOUNT', index, '[' .. waiters, '(' .. waiters .. digits(waiter.arrival))
+end
+
+-- Asks for claims, and is also the heartbeat of a waiter and the confirmation of a hand-off.
+function commands.acquire(beat, ttl, queue, arrival, nested, owner, value, host, pid, site)
+  local request, limits = live(own_token), nil
+  if not request then
+    request = {
+      token = own_token, owner = owner, nested = nested == '1' or nil, value = value ~= '' and value or nil,
+      ttl = tonumber(ttl), since = now, host = host, pid = tonumber(pid), site = site,
+      -- A waiter that was taken for dead, or lost in a failover, keeps its place.
+      arrival = tonumber(arrival) or math.huge,
+    }
+    request.claims, limits = read_claims(14)
+  end
+
+  local blocker, claim
+  if not request.held then
+    blocker, claim = obstacle(request)
+    claim = claim or foreign_claim(request)
+  end
+  if claim then
+    if queue ~= '1' then return { 'busy', blocker and blocker.value and blocker.claims[1].key or nil } end
+    if request.arrival == math.huge then
+      for at, asked in ipairs(request.claims) do
+        if is_full(asked, limits[at]) then return { 'full', at } end
+      end
+      request.arrival = next_number()
+    end
+    erase(request)
+    request.channel, request.beat, request.expiry = ARGV[1], tonumber(beat), now + WAITER_LIFE
+    save(request)
+    any_wide = nil
+    admit_waiters()
+  end
+  if not claim or request.held then
+    request.arrival = nil
+    hold(request, expiry_after(request.ttl))
+    any_wide = nil
+    return { 'granted', request.fence, recovered }
+  end
+
+  -- Only a scoped holder is sure to notify when it goes, and only until it expires.
+  local quiet_for = blocker and blocker.held and not blocker.value and blocker.expiry - now or 0
+  local lease_key = blocker and blocker.value and blocker.claims[1].key or nil
+  return { 'queued', request.arrival, place_of(request, claim), quiet_for, recovered, lease_key }
+end
+
+function commands.renew()
+  local request = live(own_token)
+  if not (request and request.held) then return 0 end
+  hold(request, expiry_after(request.ttl))
+  return 1
+end
+
+-- Ends a hold or a wait. Returns whether it was still there.
+function commands.release()
+  local request = live(own_token)
+  if request then
+    drop(request)
+    return 1
+  end
+  for at = 2, #KEYS do
+    if value_of(KEYS[at]) == own_token then delete(KEYS[at]) end
+  end
+  return 0
+end
+
+-- Frees a name whose key has the value `owner`, or any value if that is empty.
+function commands.release_key(name, owner)
+  local value = value_of(KEYS[2])
+  if not value or (owner ~= '' and value ~= owner) then return 0 end
+  delete(KEYS[2])
+  each(lane_of(name) .. HOLDERS, function(member) live((select(3, parse(member)))) end)
+  freed[#freed + 1] = { name = name }
+  return 1
+end
+
+function commands.refresh_key(name, owner, ttl)
+  if value_of(KEYS[2]) ~= owner then return 0 end
+  local expiry = expiry_after(tonumber(ttl))
+  local holder = each(lane_of(name) .. HOLDERS, function(member) return live((select(3, parse(member)))) end)
+  if holder then hold(holder, expiry) else expire(KEYS[2], expiry) end
+  return 1
+end
+
+-- What a request for the claims would wait behind.
+function commands.inspect()
+  local request = { claims = read_claims(4), arrival = math.huge }
+  local holder, claim = first_blocker(request, passes_all)
+  local foreign = not holder and foreign_claim(request)
+  claim = claim or foreign or request.claims[1]
+  local waiting = count(lane_of(claim.name) .. WAITERS)
+  if not holder then return { waiting, foreign and 1 or 0 } end
+  return { waiting, now - holder.since, holder.host, holder.pid, holder.site }
+end
+
+collect_garbage()
+local reply = commands[ARGV[2]](unpack(ARGV, 4, math.min(#ARGV, 13)))
+admit_waiters()
+close_index()
+return reply

@@ -1,0 +1,149 @@
+-- The index: one sorted set, in byte order, that records every request under a prefix.
+-- docs/redis-format.md describes its members. KEYS[1] is the index; the other keys are the lock
+-- keys that this call may touch.
+
+local call = redis.call
+local index = KEYS[1]
+
+local HEADER = '!1:'
+local FOREVER = 9e15
+local SHARED, EXCLUSIVE = 0, 1
+local HOLDERS, WAITERS = 'h', 'w'
+
+local time = call('TIME')
+local now_us = time[1] * 1000000 + time[2]
+local now = math.floor(now_us / 1000)
+
+local top = call('ZRANGE', index, 0, 1)
+local header, first_expiry = top[1], top[2]
+if header and header:sub(1, #HEADER) ~= HEADER then
+  return redis.error_reply('BATON its keys have a format that this Baton does not know. Upgrade Baton')
+end
+
+local last_number = header and tonumber(header:sub(#HEADER + 1)) or 0
+local is_empty, is_changed = not header, false
+local requests = {}
+
+-- tostring() would round these numbers.
+local function digits(number)
+  return string.format('%016d', number)
+end
+
+-- Fences and arrivals. The clock carries them over a restart or a flush.
+local function next_number()
+  last_number = math.max(last_number + 1, now_us)
+  return last_number
+end
+
+-- A name without two zero bytes in a row, so that those can end it.
+local function encode(name)
+  return name:find('\0', 1, true) and name:gsub('%z', '\0\1') or name
+end
+
+local function lane_of(name)
+  return 'N' .. encode(name) .. '\0\0'
+end
+
+local function wide_lane_of(name)
+  return 'W' .. encode(name) .. '\0\0'
+end
+
+-- The range of the members that start with `prefix`.
+local function bounds(prefix)
+  return '[' .. prefix, '(' .. prefix:sub(1, -2) .. string.char(prefix:byte(-1) + 1)
+end
+
+local function first(prefix)
+  local low, high = bounds(prefix)
+  return not is_empty and call('ZRANGEBYLEX', index, low, high, 'LIMIT', 0, 1)[1] or nil
+end
+
+local function final(prefix)
+  local low, high = bounds(prefix)
+  return call('ZREVRANGEBYLEX', index, high, low, 'LIMIT', 0, 1)[1]
+end
+
+local function count(prefix)
+  return call('ZLEXCOUNT', index, bounds(prefix))
+end
+
+-- Visits the members that start with `prefix` until `visit` returns something, and returns that.
+local function each(prefix, visit)
+  local low, high = bounds(prefix)
+  local size = 2
+  while not is_empty do
+    local page = call('ZRANGEBYLEX', index, low, high, 'LIMIT', 0, size)
+    for _, member in ipairs(page) do
+      local result = visit(member)
+      if result then return result end
+    end
+    if #page < size then return nil end
+    low, size = '(' .. page[size], 64
+  end
+end
+
+-- A lane's member: HOLDERS or WAITERS, the expiry or the arrival, the token and the mode.
+local function parse(member)
+  return member:sub(-56, -56), tonumber(member:sub(-55, -40)), member:sub(-39, -8), tonumber(member:sub(-7))
+end
+
+local function load(token)
+  if requests[token] == nil then
+    local member = first('R' .. token)
+    requests[token] = member and cmsgpack.unpack(member:sub(34)) or false
+    if member then requests[token].stored = member end
+  end
+  return requests[token] or nil
+end
+
+local function members_of(request)
+  local token = request.token
+  local members = { request.stored, '#' .. digits(request.expiry) .. token }
+  local place = request.held and HOLDERS .. digits(request.expiry) or WAITERS .. digits(request.arrival)
+  for _, claim in ipairs(request.claims) do
+    local rest = place .. token .. string.format('%07d', claim.mode)
+    members[#members + 1] = lane_of(claim.name) .. rest
+    if claim.wide then members[#members + 1] = wide_lane_of(claim.name) .. rest end
+  end
+  if request.nested and not request.held then
+    members[#members + 1] = 'O' .. request.owner .. token
+  end
+  return members
+end
+
+local function erase(request)
+  if request.stored then
+    call('ZREM', index, unpack(members_of(request)))
+    request.stored, is_changed = nil, true
+  end
+end
+
+-- Stores a request that is new, or was erased before it was changed.
+local function save(request)
+  request.stored = 'R' .. request.token .. cmsgpack.pack(request)
+  local scored = {}
+  for at, member in ipairs(members_of(request)) do
+    scored[2 * at - 1], scored[2 * at] = '0', member
+  end
+  call('ZADD', index, unpack(scored))
+  requests[request.token], is_empty, is_changed = request, false, true
+end
+
+local function expire(key, expiry)
+  if expiry < FOREVER then call('PEXPIREAT', key, string.format('%d', expiry)) else call('PERSIST', key) end
+end
+
+-- Makes the index last as long as its last request, or as its numbers are ahead of the clock.
+local function close_index()
+  if not is_changed then return end
+  local latest = final('#')
+  if not latest and last_number < now_us then
+    return call('DEL', index)
+  end
+  local current = HEADER .. digits(last_number)
+  if current ~= header then
+    call('ZADD', index, '0', current)
+    if header then call('ZREM', index, header) end
+  end
+  expire(index, math.max(latest and tonumber(latest:sub(2, 17)) or 0, math.floor(last_number / 1000) + 1))
+end

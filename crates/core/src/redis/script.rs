@@ -1,0 +1,224 @@
+//! The Lua script in `lua/`: how it is called, and what it says.
+
+use std::cell::Cell;
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
+
+use redis::{Cmd, Script, ToRedisArgs, Value};
+
+use super::connection::{Failure, Outcome, read};
+use super::keys::Keys;
+use crate::backend::{Holder, Obstacle, Process};
+use crate::claim::Claim;
+use crate::os;
+
+const SOURCE: &str = concat!(
+    include_str!("lua/store.lua"),
+    include_str!("lua/holds.lua"),
+    include_str!("lua/rule.lua"),
+    include_str!("lua/handoff.lua"),
+    include_str!("lua/commands.lua"),
+);
+static SCRIPT: LazyLock<Script> = LazyLock::new(|| Script::new(SOURCE));
+
+/// The script's `WAITER_LIFE`.
+pub(super) const WAITER_LIFE: Duration = Duration::from_secs(2);
+/// The script's `FOREVER`, in milliseconds.
+const FOREVER: u128 = 9_000_000_000_000_000;
+
+/// Names a request or an owner among those of all hosts.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
+pub(super) struct Token(u64, u64);
+
+thread_local! {
+    /// The generation, this thread's random number in it, and the count of its requests.
+    static ORIGIN: Cell<Option<(u32, u64, u64)>> = const { Cell::new(None) };
+}
+
+impl Token {
+    pub fn fresh() -> Self {
+        let (generation, random, count) =
+            (ORIGIN.get().filter(|origin| origin.0 == os::generation()))
+                .unwrap_or_else(|| (os::generation(), os::random(), 0));
+        ORIGIN.set(Some((generation, random, count + 1)));
+        Self(random, count)
+    }
+
+    /// The token of the `owner` that made this request.
+    pub fn owner(self, owner: u64) -> Self {
+        Self(self.0, owner)
+    }
+
+    pub fn text(self) -> String {
+        format!("{:016x}{:016x}", self.0, self.1)
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Command {
+    Acquire,
+    Renew,
+    Release,
+    ReleaseKey,
+    ForceRelease,
+    RefreshKey,
+    Inspect,
+}
+
+#[derive(Clone)]
+pub(super) struct Call {
+    command: Command,
+    keys: Arc<Keys>,
+    /// One more key that the script may look at.
+    pub extra_key: Option<Vec<u8>>,
+    token: Token,
+    arguments: Vec<Vec<u8>>,
+}
+
+impl Call {
+    pub fn new(command: Command, keys: &Arc<Keys>, token: Token) -> Self {
+        Self { command, keys: Arc::clone(keys), extra_key: None, token, arguments: Vec::new() }
+    }
+
+    pub fn with(mut self, argument: impl ToRedisArgs) -> Self {
+        argument.write_redis_args(&mut self.arguments);
+        self
+    }
+
+    /// A forced release would hit the next holder.
+    pub fn is_repeatable(&self) -> bool {
+        self.command != Command::ForceRelease
+    }
+
+    /// Whether the caller will rely on `reply` to keep others out.
+    pub fn grants(&self, reply: &Value) -> bool {
+        match (self.command, reply) {
+            (Command::Renew | Command::RefreshKey, Value::Int(1)) => true,
+            (Command::Acquire, Value::Array(fields)) => {
+                matches!(fields.first(), Some(Value::BulkString(word)) if word == b"granted")
+            }
+            _ => false,
+        }
+    }
+}
+
+/// Four arguments for each claim.
+pub(super) fn claim_arguments(claims: &[Claim]) -> Vec<Vec<u8>> {
+    let mut arguments = Vec::with_capacity(claims.len() * 4);
+    for claim in claims {
+        let limit = claim.max_waiters.map(|limit| limit.to_string()).unwrap_or_default();
+        (claim.name.as_slice(), claim.mode.0, claim.wide, limit).write_redis_args(&mut arguments);
+    }
+    arguments
+}
+
+/// Rounded up: the server must not end a hold before its holder expects.
+pub(super) fn milliseconds(ttl: Duration) -> u64 {
+    ttl.as_nanos().div_ceil(1_000_000).min(FOREVER) as u64
+}
+
+pub(super) fn command(call: &Call, channel: &str, with_source: bool) -> Cmd {
+    let name = match call.command {
+        Command::Acquire => "acquire",
+        Command::Renew => "renew",
+        Command::Release => "release",
+        Command::ReleaseKey | Command::ForceRelease => "release_key",
+        Command::RefreshKey => "refresh_key",
+        Command::Inspect => "inspect",
+    };
+    let mut command = Cmd::with_capacity(24, 512);
+    if with_source {
+        command.arg("EVAL").arg(SOURCE)
+    } else {
+        command.arg("EVALSHA").arg(SCRIPT.get_hash())
+    };
+    let Keys { index, locks, .. } = &*call.keys;
+    command
+        .arg(1 + locks.len() + call.extra_key.iter().len())
+        .arg(index)
+        .arg(locks)
+        .arg(&call.extra_key);
+    command.arg(channel).arg(name).arg(call.token.text()).arg(&call.arguments);
+    command
+}
+
+/// The reply to `acquire`.
+pub(super) enum Answer {
+    Granted {
+        fence: u64,
+    },
+    Queued {
+        arrival: u64,
+        /// How many wait ahead for the name.
+        place: u32,
+        /// For this long the blocker will notify when it goes; zero if it may not.
+        quiet_for: Duration,
+        /// The key of the lease that is in the way, which another program may delete.
+        lease_key: Option<Vec<u8>>,
+    },
+    Busy {
+        lease_key: Option<Vec<u8>>,
+    },
+    /// The queue of the claim at this position is full.
+    Full(usize),
+}
+
+fn fields(reply: Value) -> Outcome<impl FnMut() -> Value> {
+    let mut fields = read::<Vec<Value>>(reply)?.into_iter();
+    Ok(move || fields.next().unwrap_or(Value::Nil))
+}
+
+impl Answer {
+    pub fn parse(reply: Value) -> Outcome<Self> {
+        let mut next = fields(reply)?;
+        Ok(match read::<String>(next())?.as_str() {
+            "granted" => Self::Granted { fence: read(next())? },
+            "queued" => {
+                let (arrival, place) = (read(next())?, read(next())?);
+                let quiet_for = Duration::from_millis(read(next())?);
+                next();
+                Self::Queued { arrival, place, quiet_for, lease_key: read(next())? }
+            }
+            "busy" => Self::Busy { lease_key: read(next())? },
+            "full" => Self::Full(read::<usize>(next())?.saturating_sub(1)),
+            _ => return Err(Failure::Refused("it gave an unexpected reply".into())),
+        })
+    }
+}
+
+/// The reply to `inspect`.
+pub(super) fn parse_obstacle(reply: Value) -> Outcome<Obstacle> {
+    let mut next = fields(reply)?;
+    let (waiting, number) = (read(next())?, read::<i64>(next())?);
+    let holder = match read(next())? {
+        None if number == 0 => Holder::None,
+        None => Holder::Foreign,
+        Some(host) => {
+            let held_for = Some(Duration::from_millis(number.max(0) as u64));
+            Holder::Process(Process { host, pid: read(next())?, site: read(next())?, held_for })
+        }
+    };
+    Ok(Obstacle { holder, waiting })
+}
+
+/// A message to a waiter. Of two, the greater supersedes the other.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Notice {
+    /// The waiter's latest heartbeat that the script knew of.
+    pub beat: u64,
+    /// With a fence the lock was handed over. Without, the waiter should ask again.
+    pub fence: Option<u64>,
+}
+
+impl Notice {
+    pub fn parse(message: &[u8]) -> Option<(Token, Self)> {
+        let field = |at: usize, radix| {
+            u64::from_str_radix(str::from_utf8(message.get(at * 16..at * 16 + 16)?).ok()?, radix)
+                .ok()
+        };
+        Some((
+            Token(field(0, 16)?, field(1, 16)?),
+            Self { beat: field(2, 10)?, fence: field(3, 10) },
+        ))
+    }
+}

@@ -1,0 +1,261 @@
+//! Reading a Redis URL. No message quotes the URL, since any part of a malformed one may be
+//! the password.
+
+use std::fmt;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use percent_encoding::percent_decode_str;
+
+use crate::error::{Error, Result, escape, fail, quote_path};
+
+const OPTIONS: [&str; 16] = [
+    "database",
+    "db",
+    "username",
+    "password",
+    "timeout",
+    "replicas",
+    "proxy",
+    "service",
+    "sentinel_username",
+    "sentinel_password",
+    "cafile",
+    "local_cert",
+    "local_pk",
+    "peer_name",
+    "verify_peer",
+    "auth",
+];
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(super) enum Address {
+    Tcp(String, u16),
+    Unix(PathBuf),
+}
+
+#[derive(Clone, Default, PartialEq, Eq)]
+pub(super) struct Credentials {
+    pub username: Option<Vec<u8>>,
+    pub password: Option<Vec<u8>>,
+}
+
+#[derive(Clone, Default, PartialEq, Eq)]
+pub(super) struct Tls {
+    pub cafile: Option<PathBuf>,
+    pub local_cert: Option<PathBuf>,
+    pub local_pk: Option<PathBuf>,
+    pub peer_name: Option<String>,
+    pub trust_anyone: bool,
+}
+
+/// Not `Debug`, for it holds passwords.
+#[derive(Clone, PartialEq, Eq)]
+pub(super) struct Endpoint {
+    /// The server, the Sentinels or some nodes of a Cluster.
+    pub addresses: Vec<Address>,
+    /// The name under which the Sentinels know the primary.
+    pub service: Option<String>,
+    pub credentials: Credentials,
+    pub sentinel_credentials: Credentials,
+    pub database: u32,
+    pub tls: Option<Tls>,
+    /// The longest that one exchange with Redis may take, reconnecting included.
+    pub allowance: Duration,
+    /// How many replicas must acknowledge a grant, if not those that are there.
+    pub replicas: Option<u32>,
+    /// The server closes the connection on anything but `AUTH`, `SELECT` and scripts.
+    pub is_proxy: bool,
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Tcp(host, port) if host.contains(':') => write!(out, "[{}]:{port}", escape(host)),
+            Self::Tcp(host, port) => write!(out, "{}:{port}", escape(host)),
+            Self::Unix(path) => out.write_str(&quote_path(path)),
+        }
+    }
+}
+
+fn invalid(reason: &str) -> Error {
+    fail!(Invalid, "The Redis URL {reason}.")
+}
+
+/// Text with a `%` that starts no escape was not encoded, and stands for itself.
+fn decode(text: &str) -> Vec<u8> {
+    let is_escape = |rest: &str| {
+        rest.get(..2).is_some_and(|hex| hex.bytes().all(|digit| digit.is_ascii_hexdigit()))
+    };
+    if text.split('%').skip(1).all(is_escape) {
+        percent_decode_str(text).collect()
+    } else {
+        text.into()
+    }
+}
+
+fn decode_text(text: &str) -> String {
+    String::from_utf8_lossy(&decode(text)).into()
+}
+
+fn filled(text: &str) -> Option<Vec<u8>> {
+    Some(decode(text)).filter(|bytes| !bytes.is_empty())
+}
+
+impl Endpoint {
+    pub fn parse(url: &[u8]) -> Result<Self> {
+        let url = str::from_utf8(url)
+            .map_err(|_| invalid("is not UTF-8; percent-encode such bytes"))?
+            .trim();
+        let (scheme, rest) = url.split_once(':').unwrap_or_default();
+        let scheme = scheme.to_ascii_lowercase().replace("valkey", "redis");
+        let (transport, topology) = scheme.split_once('+').unwrap_or((&scheme, ""));
+        let is_unix = transport == "unix" || topology == "unix";
+        let rest = (rest.strip_prefix("//").or(is_unix.then_some(rest)))
+            .filter(|_| matches!(transport, "redis" | "rediss" | "tcp" | "tls" | "unix"))
+            .filter(|_| matches!(topology, "" | "sentinel" | "cluster" | "unix"))
+            .ok_or_else(|| {
+                invalid("must start with redis://, rediss://, redis+sentinel:// or unix://")
+            })?;
+
+        // Up to the last `@`, so that a password may hold `@`, `#`, `/` and `?` as they are.
+        let (user_info, rest) =
+            rest.rsplit_once('@').filter(|_| !rest.starts_with('/')).unwrap_or(("", rest));
+        let is_option =
+            |piece: &str| piece.split_once('=').is_some_and(|(name, _)| OPTIONS.contains(&name));
+        if user_info.split(['?', '&']).skip(1).any(is_option) {
+            return Err(invalid("has an @ in an option; write it as %40"));
+        }
+        let (username, password) = user_info.split_once(':').unwrap_or(("", user_info));
+        let mut endpoint = Self {
+            addresses: Vec::new(),
+            service: None,
+            credentials: Credentials { username: filled(username), password: filled(password) },
+            sentinel_credentials: Credentials::default(),
+            database: 0,
+            tls: matches!(transport, "rediss" | "tls").then(Tls::default),
+            allowance: Duration::from_secs(2),
+            replicas: None,
+            is_proxy: false,
+        };
+
+        let (location, query) = rest.split_once('?').unwrap_or((rest, ""));
+        if is_unix || location.starts_with('/') {
+            endpoint.set_socket(location)?;
+        } else {
+            endpoint.set_hosts(location, topology == "sentinel")?;
+        }
+        for option in query.split('&').filter(|option| !option.is_empty()) {
+            let (name, value) = option.split_once('=').unwrap_or((option, ""));
+            endpoint.set_option(name, value)?;
+        }
+        match (topology == "sentinel", &endpoint.service) {
+            (true, None) => {
+                Err(invalid("must name the primary, as in redis+sentinel://host:26379/mymaster"))
+            }
+            (false, Some(_)) => {
+                Err(invalid("names a service, so it must start with redis+sentinel://"))
+            }
+            _ => Ok(endpoint),
+        }
+    }
+
+    fn set_socket(&mut self, path: &str) -> Result<()> {
+        if !path.starts_with('/') || path.len() < 2 || self.tls.is_some() {
+            return Err(invalid("needs a host, or a socket as in unix:///run/redis.sock"));
+        }
+        self.addresses.push(Address::Unix(decode_text(path).into()));
+        Ok(())
+    }
+
+    fn set_hosts(&mut self, location: &str, is_sentinel: bool) -> Result<()> {
+        let (hosts, path) = location.split_once('/').unwrap_or((location, ""));
+        let default_port = if is_sentinel { 26379 } else { 6379 };
+        for host in hosts.split(',') {
+            self.addresses.push(parse_host(host.trim(), default_port)?);
+        }
+        let mut database = path.trim_end_matches('/');
+        if is_sentinel {
+            let service;
+            (service, database) = database.split_once('/').unwrap_or((database, ""));
+            self.service = Some(decode_text(service)).filter(|service| !service.is_empty());
+        }
+        if database.is_empty() { Ok(()) } else { self.set_option("database", database) }
+    }
+
+    fn set_option(&mut self, name: &str, value: &str) -> Result<()> {
+        let wants = |what: &str| invalid(&format!("needs {what} for its {name}"));
+        let flag = || match value.to_ascii_lowercase().as_str() {
+            "1" | "true" | "yes" | "on" => Ok(true),
+            "0" | "false" | "no" | "off" => Ok(false),
+            _ => Err(wants("1 or 0")),
+        };
+        match name {
+            "database" | "db" => {
+                self.database = value.parse().map_err(|_| wants("a whole number"))?
+            }
+            "replicas" => self.replicas = Some(value.parse().map_err(|_| wants("a whole number"))?),
+            "username" => self.credentials.username = filled(value),
+            "password" | "auth" => self.credentials.password = filled(value),
+            "sentinel_username" => self.sentinel_credentials.username = filled(value),
+            "sentinel_password" => self.sentinel_credentials.password = filled(value),
+            "service" => self.service = Some(decode_text(value)),
+            "proxy" => self.is_proxy = flag()?,
+            "timeout" => {
+                let seconds =
+                    value.parse().ok().filter(|seconds| (0.01..=3600.0).contains(seconds));
+                self.allowance =
+                    Duration::from_secs_f64(seconds.ok_or_else(|| wants("0.01 to 3600 seconds"))?);
+            }
+            _ if !OPTIONS.contains(&name) => {
+                return Err(invalid(&format!(
+                    "has an unknown option. The options are {}",
+                    OPTIONS.join(", ")
+                )));
+            }
+            _ => {
+                let tls = self.tls.as_mut().ok_or_else(|| wants("TLS (rediss://)"))?;
+                match name {
+                    "cafile" => tls.cafile = Some(decode_text(value).into()),
+                    "local_cert" => tls.local_cert = Some(decode_text(value).into()),
+                    "local_pk" => tls.local_pk = Some(decode_text(value).into()),
+                    "peer_name" => tls.peer_name = Some(decode_text(value)),
+                    _ => tls.trust_anyone = !flag()?,
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+fn parse_host(text: &str, default_port: u16) -> Result<Address> {
+    let (host, port) = match text.strip_prefix('[') {
+        Some(rest) => (rest.split_once(']'))
+            .filter(|(host, _)| host.parse::<std::net::Ipv6Addr>().is_ok())
+            .ok_or_else(|| invalid("has a malformed IPv6 address"))?,
+        None if text.matches(':').count() > 1 => {
+            return Err(invalid("needs brackets around an IPv6 address, as in redis://[::1]:6379"));
+        }
+        None => {
+            let (host, port) = text.split_at(text.find(':').unwrap_or(text.len()));
+            if host.is_empty()
+                || !host
+                    .chars()
+                    .all(|letter| letter.is_ascii_alphanumeric() || "-._".contains(letter))
+            {
+                return Err(invalid("needs a host name of letters, digits, dots and dashes"));
+            }
+            (host, port)
+        }
+    };
+    let port = match port {
+        "" | ":" => Some(default_port),
+        _ => port.strip_prefix(':').and_then(|port| port.parse().ok()).filter(|&port| port != 0),
+    };
+    let port =
+        port.ok_or_else(|| invalid("needs a port from 1 to 65535, or an @ after its password"))?;
+    Ok(Address::Tcp(host.to_ascii_lowercase(), port))
+}
+
+#[cfg(test)]
+mod tests;

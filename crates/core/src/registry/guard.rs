@@ -1,0 +1,87 @@
+//! What the holder of a lock can do with it.
+
+use super::Registry;
+use super::holds::Hold;
+use crate::error::{Error, Result, fail};
+use crate::lock::Lock;
+
+slotmap::new_key_type! {
+    /// Names one acquisition in the thread that made it. It does not release itself; once it is
+    /// released, or in a forked child, it names nothing.
+    pub struct Guard;
+}
+
+impl Guard {
+    /// Does nothing the second time. Fails with `Lost` if a hold ended before this.
+    #[inline]
+    pub fn release(self) -> Result<()> {
+        Registry::with(|registry| registry.release(self))
+    }
+
+    /// Forgets a lease, which lives on in Redis.
+    pub(crate) fn detach(self) {
+        Registry::with(|registry| {
+            registry
+                .guards
+                .remove(self)
+                .into_iter()
+                .flatten()
+                .for_each(|id| registry.holds.remove(id));
+        });
+    }
+
+    /// Asks the backends whether `lock`, which this guard came from, is still held.
+    pub fn check(self, lock: &Lock) -> Result<()> {
+        Registry::with(|registry| {
+            let Some(ids) = registry.guards.get(self) else {
+                return Err(fail!(Lost, "{} is not held: {GONE}.", lock.label()));
+            };
+            ids.iter().try_for_each(|&id| {
+                let hold = &mut registry.holds[id];
+                hold.ticket.get().check(true).map_err(|loss| lost(hold, loss))
+            })
+        })
+    }
+
+    /// A number larger than that of every earlier exclusive holder of `lock`.
+    pub fn fence(self, lock: &Lock) -> Result<u64> {
+        lock.refuse_permits("fence()")?;
+        Registry::with(|registry| {
+            let refuse = |reason| fail!(Unsupported, "{} has no fence: {reason}.", lock.label());
+            let ids = registry.guards.get(self).ok_or_else(|| refuse(GONE))?;
+            if lock.parts.len() > 1 && lock.route(&registry.backends.settings)?.len() > 1 {
+                return Err(refuse("its locks are granted in several places, each with its own"));
+            }
+            ids.iter()
+                .try_fold(0, |fence, &id| Ok(registry.holds[id].ticket.get().fence()?.max(fence)))
+        })
+    }
+}
+
+const GONE: &str = "the Guard was released, or belongs to the parent process";
+
+#[cold]
+fn lost(hold: &Hold, loss: Error) -> Error {
+    loss.after(&format!("Lost {} while the code ran", hold.part.label()))
+}
+
+impl Registry {
+    #[inline]
+    pub(super) fn release(&mut self, guard: Guard) -> Result<()> {
+        let Some(ids) = self.guards.remove(guard) else { return Ok(()) };
+        let mut outcome = Ok(());
+        for &id in ids.iter().rev() {
+            let hold = &mut self.holds[id];
+            hold.guards -= 1;
+            let is_last = hold.guards == 0;
+            let ticket = hold.ticket.get();
+            if let Err(loss) = if is_last { ticket.leave() } else { ticket.check(false) } {
+                outcome = Err(lost(hold, loss));
+            }
+            if is_last {
+                self.holds.remove(id);
+            }
+        }
+        outcome
+    }
+}

@@ -1,0 +1,229 @@
+//! What this thread holds and waits for: ownership and re-entry.
+//!
+//! A *hold* is one request to a backend. A *guard* is one successful `acquire`, and keeps alive
+//! every hold that covers its claims. Both live here, not on any stack, so that they can be
+//! released by id however their stack ends.
+
+mod guard;
+mod holds;
+
+use std::cell::RefCell;
+use std::rc::Rc;
+
+use slotmap::SlotMap;
+use smallvec::SmallVec;
+
+pub use guard::Guard;
+pub(crate) use holds::HoldId;
+use holds::{Hold, Holds};
+
+use crate::acquire::Site;
+use crate::backend::{Backends, Entry, Obstacle, Request, Ticket};
+use crate::claim::{Claim, Relation};
+use crate::error::{Error, Result, fail};
+use crate::lock::Part;
+use crate::os;
+use crate::settings::Settings;
+
+thread_local! {
+    static REGISTRY: RefCell<Registry> = RefCell::default();
+}
+
+/// Sets this thread's settings. A table that is attached already stays attached.
+pub fn configure(settings: Settings) {
+    Registry::with(|registry| registry.backends.settings = settings);
+}
+
+/// Releases all that this thread still holds or waits for.
+pub fn end_request() {
+    Registry::with(|registry| {
+        while let Some(guard) = registry.guards.keys().next() {
+            // No code is left to tell of a loss.
+            let _ = registry.release(guard);
+        }
+        registry.backends.table.rest();
+    });
+}
+
+#[derive(Default)]
+pub(crate) struct Registry {
+    generation: u32,
+    guards: SlotMap<Guard, SmallVec<[HoldId; 2]>>,
+    holds: Holds,
+    backends: Backends,
+}
+
+/// Who asks for a part, and how.
+pub(crate) struct Asked<'a> {
+    pub owner: u64,
+    pub site: Site<'a>,
+    pub queue: bool,
+}
+
+pub(crate) enum Taken {
+    Held,
+    Queued(HoldId),
+    Busy,
+}
+
+/// An id is gone when the process forked during a wait. The child starts over.
+fn forked() -> Error {
+    fail!(Stalled, "the process forked while it waited")
+}
+
+impl Registry {
+    #[inline]
+    pub fn with<T>(work: impl FnOnce(&mut Self) -> T) -> T {
+        REGISTRY.with_borrow_mut(|registry| {
+            if registry.generation != os::generation() {
+                registry.forget_parent();
+            }
+            work(registry)
+        })
+    }
+
+    #[cold]
+    fn forget_parent(&mut self) {
+        self.generation = os::generation();
+        self.guards.clear();
+        self.holds.clear();
+        self.backends.table = Default::default();
+    }
+
+    pub fn settings(&self) -> &Settings {
+        &self.backends.settings
+    }
+
+    #[inline]
+    pub fn open_guard(&mut self) -> Guard {
+        self.guards.insert(SmallVec::new())
+    }
+
+    /// Adds `part` to `guard`: re-enters what the owner holds, and asks the backend for the rest.
+    #[inline]
+    pub fn take(&mut self, guard: Guard, part: &Rc<Part>, asked: &Asked) -> Result<Taken> {
+        if !self.guards.contains_key(guard) {
+            return Err(forked());
+        }
+        let (part, nested) = if self.holds.is_empty() {
+            (Rc::clone(part), false)
+        } else if part.place.is_lease() {
+            (Rc::clone(part), self.holds.has_owner(asked.owner))
+        } else {
+            match self.reenter(guard, part, asked.owner)? {
+                Some(lacking) => (lacking, self.holds.has_owner(asked.owner)),
+                None => return Ok(Taken::Held),
+            }
+        };
+        let Asked { owner, site, queue } = *asked;
+        let request = Request { claims: &part.claims, owner, nested, queue, site };
+        let (ticket, granted) = match part.place.enter(&request, &mut self.backends)? {
+            Entry::Granted(ticket) => (ticket, true),
+            Entry::Queued(ticket) => (ticket, false),
+            Entry::Busy => return Ok(Taken::Busy),
+        };
+        let id = self.holds.insert(Hold { part, owner, ticket, granted, guards: 1, arrival: 0 });
+        self.guards[guard].push(id);
+        Ok(if granted { Taken::Held } else { Taken::Queued(id) })
+    }
+
+    /// Attaches to `guard` the owner's holds that cover claims of `part`; returns what is lacking.
+    fn reenter(&mut self, guard: Guard, part: &Rc<Part>, owner: u64) -> Result<Option<Rc<Part>>> {
+        let mut lacking = SmallVec::<[&Claim; 2]>::new();
+        for claim in &part.claims {
+            let Some(id) = self.covering(part, claim, owner)? else {
+                lacking.push(claim);
+                continue;
+            };
+            let hold = &mut self.holds[id];
+            hold.ticket.get().check(false).map_err(|loss| {
+                fail!(Unavailable, "the caller's own hold on it was lost, as {loss}")
+            })?;
+            hold.guards += 1;
+            self.guards[guard].push(id);
+        }
+        Ok(match lacking.len() {
+            0 => None,
+            all if all == part.claims.len() => Some(Rc::clone(part)),
+            _ => {
+                let claims = lacking.into_iter().cloned().collect();
+                Some(Rc::new(Part { place: part.place.clone(), claims }))
+            }
+        })
+    }
+
+    /// The owner's hold that covers `claim`. One that only overlaps it makes this an upgrade.
+    fn covering(&mut self, part: &Part, claim: &Claim, owner: u64) -> Result<Option<HoldId>> {
+        let mut weaker = None;
+        for (id, hold, held) in self.holds.overlapping(claim) {
+            if hold.owner == owner && hold.granted && part.place.is(&hold.part.place)? {
+                if held.covers(claim) {
+                    return Ok(Some(id));
+                }
+                weaker = Some(hold.part.name(held));
+            }
+        }
+        weaker.map_or(Ok(None), |name| {
+            Err(fail!(
+                Deadlock,
+                "the caller holds {name} in a weaker mode, and an upgrade could wait for itself. \
+                 Release that hold first, or take the stronger lock from the start"
+            ))
+        })
+    }
+
+    /// Fails if `id` waits for this very thread, which cannot go on while it blocks.
+    pub fn refuse_to_block(&mut self, id: HoldId) -> Result<()> {
+        let part = Rc::clone(&self.holds.get(id).ok_or_else(forked)?.part);
+        for claim in &part.claims {
+            let mut permits = claim.mode.0;
+            for (other, hold, held) in self.holds.overlapping(claim) {
+                if other == id || !part.place.is(&hold.part.place)? {
+                    continue;
+                }
+                match claim.mode.relation(held.mode) {
+                    Relation::Compatible => {}
+                    Relation::Counted if permits > 1 => permits -= 1,
+                    _ => {
+                        let name = hold.part.name(held);
+                        let verb = if hold.granted { "holds" } else { "waits for" };
+                        return Err(fail!(
+                            Deadlock,
+                            "another Fiber or call of this thread {verb} {name}, and cannot go on \
+                             while this one blocks. With Baton\\suspendWith(), Fibers take turns"
+                        ));
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// How many earlier waiters of this thread must be served before `id`.
+    pub fn waiters_ahead(&mut self, id: HoldId) -> usize {
+        let Some(Hold { part, arrival, .. }) = self.holds.get(id) else { return 0 };
+        let (part, arrival) = (Rc::clone(part), *arrival);
+        let claim = &part.claims[0];
+        let ahead = self.holds.overlapping(claim).filter(|(_, hold, held)| {
+            !hold.granted
+                && hold.arrival < arrival
+                && claim.mode.relation(held.mode) != Relation::Compatible
+        });
+        ahead.count() / claim.mode.0.max(1) as usize
+    }
+
+    /// Lets `wait` tell whether the queued `id` is granted by now.
+    pub fn advance(
+        &mut self,
+        id: HoldId,
+        wait: impl FnOnce(&mut dyn Ticket) -> Result<bool>,
+    ) -> Result<bool> {
+        let hold = self.holds.get(id).ok_or_else(forked)?;
+        hold.granted = wait(hold.ticket.get())?;
+        Ok(hold.granted)
+    }
+
+    pub fn inspect(&self, part: &Part) -> Option<Obstacle> {
+        part.place.inspect(&part.claims, &self.backends)
+    }
+}

@@ -1,0 +1,85 @@
+//! Questions about the lists that change nothing in them.
+
+use std::ops::ControlFlow::{Break, Continue};
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use smallvec::{SmallVec, smallvec};
+
+use super::latch::Latched;
+use super::layout::{Id, flag, state};
+use super::{PATIENCE, Table};
+use crate::acquire::Site;
+use crate::backend::{Holder, Obstacle, Process, Request};
+use crate::claim::Claim;
+use crate::os;
+
+impl Latched<'_> {
+    pub(super) fn member_of(&self, claim: Id) -> u32 {
+        self.record(self.leader_of(claim)).member.load(Relaxed)
+    }
+
+    /// Whether `limit` others wait for the name of the waiting `claim`.
+    pub(super) fn is_full(&self, claim: Id, limit: Option<u32>) -> bool {
+        let lane = self.own_lane(claim);
+        limit.is_some_and(|limit| self.in_lane(&lane, state::WAITING).nth(limit as usize).is_some())
+    }
+
+    /// The members whose death would get a claim past its blocker. Any one permit will do.
+    pub(super) fn suspects(&self, (claim, blocker): (Id, Id)) -> SmallVec<[u32; 4]> {
+        let mut members = smallvec![self.member_of(blocker)];
+        let mode = self.record(claim).mode();
+        if mode.has_permits() {
+            let _ = self.each_blocker(claim, &|_| false, &mut |other| {
+                members.push(self.member_of(other));
+                if members.len() > 2 * mode.0 as usize { Break(()) } else { Continue(()) }
+            });
+        }
+        members
+    }
+
+    pub(super) fn process(&self, request: Id) -> Process {
+        let (record, details) = (self.record(request), self.details(request));
+        let member = self.member(record.member.load(Relaxed));
+        let line = format!(":{}", details.line.load(Relaxed));
+        Process {
+            pid: member.pid.load(Relaxed),
+            host: member.host.load().to_vec(),
+            site: Some([&details.file.load(), line.as_bytes()].concat()),
+            held_for: Some(Duration::from_nanos(
+                os::coarse_now().saturating_sub(record.since.load(Relaxed)),
+            )),
+        }
+    }
+}
+
+impl Table {
+    /// What a request for `claims` would wait behind, found by listing one for a moment.
+    pub(super) fn inspect(&self, claims: &[Claim]) -> Option<Obstacle> {
+        let latched = self.latch(PATIENCE).ok()?;
+        let records = self.records(&latched, claims.len()).ok()?;
+        let request =
+            Request { claims, owner: 0, nested: false, queue: false, site: Site::default() };
+        records.iter().zip(claims).for_each(|(&id, claim)| self.fill(id, claim, &request, 0));
+        let id = latched.enqueue(&records, true);
+        let holder = latched.first_blocker(id, &|_| true);
+        let obstacle =
+            holder.or_else(|| latched.first_blocker(id, &|_| false)).map(|(claim, _)| {
+                let mut waiting = latched.beneath(claim, state::WAITING).count();
+                let _ = latched.each_lane(claim, |lane| {
+                    let is_own = std::ptr::eq(lane.gate, latched.gate_of(claim));
+                    let overlaps = |&other: &Id| {
+                        other != claim && (is_own || latched.record(other).has(flag::WIDE))
+                    };
+                    waiting += latched.in_lane(lane, state::WAITING).filter(overlaps).count();
+                    Continue::<()>(())
+                });
+                let holder = holder
+                    .map_or(Holder::None, |(_, holder)| Holder::Process(latched.process(holder)));
+                Obstacle { holder, waiting }
+            });
+        latched.remove(id);
+        self.recycle(&latched, id);
+        obstacle
+    }
+}

@@ -1,0 +1,115 @@
+//! The latch: the right to change the table's lists. It names its holder, so that whoever finds
+//! the holder dead can take it over and repair what was left half done.
+
+use std::cell::RefCell;
+use std::ops::Deref;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicU32, compiler_fence};
+use std::time::Duration;
+
+use smallvec::SmallVec;
+
+use super::Table;
+use super::layout::{Id, LatchedFields, bell};
+use super::mapping::Mapping;
+use super::members::NOBODY;
+use crate::error::{Result, fail};
+use crate::os::futex;
+use crate::time::Deadline;
+
+const SLEEPERS: u32 = 1 << 31;
+const PROBE_EVERY: Duration = Duration::from_millis(2);
+
+/// The table, while this member has the latch.
+pub struct Latched<'a> {
+    pub(super) table: &'a Table,
+    /// Woken after the latch is given up, lest they take the CPU from its holder.
+    to_wake: RefCell<SmallVec<[Id; 4]>>,
+}
+
+/// A store that repair relies on: a process killed here has made all earlier stores and no later.
+pub fn commit(word: &AtomicU32, value: u32) {
+    compiler_fence(SeqCst);
+    word.store(value, Release);
+    compiler_fence(SeqCst);
+}
+
+impl Table {
+    /// Fails with `Stalled` if a live member keeps the latch for all of `patience`.
+    pub(super) fn latch(&self, patience: Duration) -> Result<Latched<'_>> {
+        let fields = &self.map.header().latched.0;
+        let take = || {
+            fields.latch.load(Relaxed) == 0
+                && fields.latch.compare_exchange(0, self.me, Acquire, Relaxed).is_ok()
+        };
+        let from_the_dead =
+            !take() && !futex::spin_until(take) && self.await_latch(&fields.latch, patience)?;
+        let latched = Latched { table: self, to_wake: RefCell::default() };
+        if from_the_dead {
+            latched.repair();
+        }
+        if fields.litter.load(Relaxed) != 0 && fields.litter.swap(0, Acquire) != 0 {
+            latched.reap(|member| member == NOBODY);
+        }
+        Ok(latched)
+    }
+
+    /// Returns whether the latch was taken from a dead member.
+    #[cold]
+    fn await_latch(&self, latch: &AtomicU32, patience: Duration) -> Result<bool> {
+        let deadline = Deadline::after(patience);
+        let swap = |from, to| latch.compare_exchange(from, to | SLEEPERS, Acquire, Relaxed).is_ok();
+        loop {
+            let word = latch.load(Relaxed);
+            let holder = word & !SLEEPERS;
+            if word == 0 || holder == self.me || !self.seems_alive(holder) {
+                if swap(word, self.me) {
+                    return Ok(word != 0);
+                }
+            } else if deadline.has_passed() {
+                let pid = self.map.member(holder).pid.load(Relaxed);
+                return Err(fail!(
+                    Stalled,
+                    "pid {pid} has stopped while it was changing the lock table. Resume or kill it"
+                ));
+            } else if swap(word, word) {
+                futex::wait(latch, word | SLEEPERS, PROBE_EVERY);
+            }
+        }
+    }
+}
+
+impl Latched<'_> {
+    pub(super) fn fields(&self) -> &LatchedFields {
+        &self.header().latched.0
+    }
+
+    /// Makes the waiter `id` look at its request.
+    pub(super) fn ring(&self, id: Id) {
+        if self.record(id).bell.swap(bell::RUNG, SeqCst) == bell::ASLEEP {
+            self.to_wake.borrow_mut().push(id);
+        }
+    }
+}
+
+impl Deref for Latched<'_> {
+    type Target = Mapping;
+
+    fn deref(&self) -> &Mapping {
+        &self.table.map
+    }
+}
+
+impl Drop for Latched<'_> {
+    fn drop(&mut self) {
+        // After a panic the lists are suspect: leave the latch as a dead member would.
+        let next = if std::thread::panicking() { NOBODY } else { 0 };
+        let latch = &self.fields().latch;
+        if latch.swap(next, Release) & SLEEPERS != 0 {
+            futex::wake_one(latch);
+        }
+        for &id in self.to_wake.borrow().iter() {
+            futex::wake_one(&self.record(id).bell);
+        }
+    }
+}

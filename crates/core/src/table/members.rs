@@ -1,0 +1,65 @@
+//! Who uses the table, and whether they are alive.
+//!
+//! A member is alive while its slot carries its id and the kernel has a lock on the slot's byte.
+//! Neither depends on a process id, so containers can share a table. Death is final.
+
+use std::io;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+
+use super::Table;
+use super::layout::MEMBERS;
+use super::mapping::Mapping;
+use crate::os::range_lock::{self, Set};
+use crate::os::{self, PrivateFd};
+
+/// An id that is always dead, since generations start at 1.
+pub const NOBODY: u32 = 1;
+const GENERATIONS: u32 = (1 << 31) / MEMBERS as u32;
+/// For this many nanoseconds, one member's finding that another is alive serves all.
+const STILL_ALIVE: u64 = 4_000_000;
+
+/// Takes a free slot. Returns the new id, and the id of the slot's last member.
+pub fn join(mapping: &Mapping, locks: &PrivateFd) -> io::Result<(u32, u32)> {
+    let slots = MEMBERS as u32;
+    let first = mapping.header().next_slot.fetch_add(1, Relaxed) % slots;
+    for slot in (first..slots).chain(0..first) {
+        if range_lock::set(locks, Set::Write, slot.into())? {
+            let member = mapping.member(slot);
+            let previous = member.id.load(SeqCst);
+            let id = (previous / slots % (GENERATIONS - 1) + 1) * slots + slot;
+            member.id.store(id, SeqCst);
+            member.pid.store(std::process::id(), Relaxed);
+            member.host.store(&os::host_name());
+            if slot != first {
+                mapping.header().next_slot.store(slot + 1, Relaxed);
+            }
+            return Ok((id, previous));
+        }
+    }
+    Err(io::Error::other(format!("{MEMBERS} processes and threads use it already")))
+}
+
+impl Table {
+    /// Asks the kernel. When in doubt, the member is alive.
+    pub(super) fn is_alive(&self, id: u32) -> bool {
+        let byte = u64::from(id) % MEMBERS as u64;
+        id == self.me
+            || (self.map.member(id).id.load(SeqCst) == id
+                && range_lock::is_locked(&self.locks, byte..byte + 1).unwrap_or(true))
+    }
+
+    /// As `is_alive`, but may be a few milliseconds late to notice a death.
+    pub(super) fn seems_alive(&self, id: u32) -> bool {
+        let (member, now) = (self.map.member(id), os::now());
+        if member.id.load(Relaxed) == id
+            && now.wrapping_sub(member.seen.load(Relaxed)) < STILL_ALIVE
+        {
+            return true;
+        }
+        let alive = self.is_alive(id);
+        if alive {
+            member.seen.store(now, Relaxed);
+        }
+        alive
+    }
+}

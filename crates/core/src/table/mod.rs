@@ -1,0 +1,275 @@
+//! The host's lock table: shared memory that every process maps.
+//!
+//! A lone narrow claim takes the *fast path*: one compare-and-swap on its name's gate in, and one
+//! out. Anything else closes the gate and goes through the lists, under the latch.
+
+mod attachment;
+mod deadlock;
+mod file;
+mod inspect;
+mod latch;
+mod layout;
+mod lists;
+mod mapping;
+mod members;
+mod queue;
+mod repair;
+mod rule;
+#[cfg(test)]
+mod tests;
+mod ticket;
+
+use std::cell::RefCell;
+use std::rc::Rc;
+use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
+use std::time::Duration;
+
+use smallvec::SmallVec;
+
+pub(crate) use attachment::Attachment;
+pub(crate) use ticket::Ticket;
+
+use self::attachment::Location;
+use self::latch::Latched;
+use self::layout::{CLOSED, Id, flag, state};
+use self::mapping::Mapping;
+use self::members::NOBODY;
+use crate::backend::{Entry, Request, queue_full};
+use crate::claim::{Claim, Mode};
+use crate::error::{Error, Result};
+use crate::os::{PrivateFd, futex};
+use crate::settings::Settings;
+
+/// How long an arrival waits for the latch before it reports a stall.
+const ENTER_PATIENCE: Duration = Duration::from_millis(500);
+/// How long others wait for it. They lose nothing by giving up.
+const PATIENCE: Duration = Duration::from_millis(50);
+/// How many records a member keeps for the fast path.
+const SPARES: usize = 3;
+
+/// One member's view of the table.
+pub(crate) struct Table {
+    map: Mapping,
+    locks: PrivateFd,
+    location: Location,
+    me: u32,
+    spares: RefCell<SmallVec<[Id; SPARES]>>,
+}
+
+impl Table {
+    pub(crate) fn attach(settings: &Settings) -> Result<Rc<Self>> {
+        let failed = |cause| file::unusable(&settings.table, cause);
+        let file::Opened { id, mapping: map, locks } = file::open(settings)?;
+        let location = Location::new(&settings.table, id).map_err(failed)?;
+        let (me, predecessor) = members::join(&map, &locks).map_err(failed)?;
+        let table = Self { map, locks, location, me, spares: RefCell::default() };
+        table.latch(ENTER_PATIENCE)?.reap(|member| member == predecessor);
+        Ok(Rc::new(table))
+    }
+
+    #[inline]
+    pub(crate) fn enter(
+        self: &Rc<Self>,
+        request: &Request,
+        fair: bool,
+        now: u64,
+    ) -> Result<Entry<Ticket>> {
+        let spare = self.spares.borrow_mut().pop();
+        if let (Some(id), [claim @ Claim { wide: false, .. }]) = (spare, request.claims) {
+            self.fill(id, claim, request, now);
+            if self.take_gate(id, claim.hash, !fair && request.queue) {
+                if self.map.header().wide_claims.0.load(SeqCst) == 0 {
+                    return Ok(Entry::Granted(Ticket::new(self, id)));
+                }
+                // A wide claim came meanwhile, and may or may not have seen this one.
+                self.leave(id);
+                return self.enter_listed(request, fair, now);
+            }
+        }
+        self.spares.borrow_mut().extend(spare);
+        self.enter_listed(request, fair, now)
+    }
+
+    #[inline]
+    fn fill(&self, id: Id, claim: &Claim, request: &Request, now: u64) {
+        let (record, details) = (self.map.record(id), self.map.details(id));
+        let flags =
+            (u32::from(claim.wide) * flag::WIDE) | (u32::from(request.nested) * flag::NESTED);
+        record.leader.store(id, Relaxed);
+        record.sibling.store(0, Relaxed);
+        record.mode.store(claim.mode.0, Relaxed);
+        record.flags.store(flags, Relaxed);
+        record.hash.store(claim.hash, Relaxed);
+        record.owner.store(request.owner, Relaxed);
+        record.since.store(now, Relaxed);
+        details.name.store(&claim.name);
+        details.file.store(request.site.file);
+        details.line.store(request.site.line, Relaxed);
+    }
+
+    /// With `spin`, outwaits a holder that came the same way, unless a queue forms.
+    #[inline]
+    fn take_gate(&self, id: Id, hash: u64, spin: bool) -> bool {
+        let word = &self.map.gate(hash).word;
+        let mut taken = false;
+        let mut settled = || {
+            let seen = word.load(Relaxed);
+            taken = seen == 0 && word.compare_exchange(0, id, SeqCst, Relaxed).is_ok();
+            taken || seen & CLOSED != 0
+        };
+        if self.map.header().wide_claims.0.load(Relaxed) == 0 && !settled() && spin {
+            futex::spin_until(settled);
+        }
+        taken
+    }
+
+    #[inline(never)]
+    fn enter_listed(
+        self: &Rc<Self>,
+        request: &Request,
+        fair: bool,
+        now: u64,
+    ) -> Result<Entry<Ticket>> {
+        let is_plain = matches!(request.claims, [Claim { wide: false, mode: Mode::EXCLUSIVE, .. }]);
+        let insists = fair || !is_plain;
+        let latched = self.latch(ENTER_PATIENCE)?;
+        let records = self.records(&latched, request.claims.len())?;
+        for (&id, claim) in records.iter().zip(request.claims) {
+            self.fill(id, claim, request, now);
+        }
+        let id = latched.enqueue(&records, insists);
+        let full = || {
+            request
+                .claims
+                .iter()
+                .zip(&records)
+                .find(|&(claim, &id)| latched.is_full(id, claim.max_waiters))
+        };
+        let entry = loop {
+            let obstacle = if latched.may_overtake(id) { None } else { latched.obstacle(id) };
+            if self.map.is_damaged() {
+                break Err(self.damaged());
+            }
+            let Some(obstacle) = obstacle else {
+                latched.grant(id);
+                return Ok(Entry::Granted(Ticket::new(self, id)));
+            };
+            let full = if request.queue { full() } else { None };
+            if request.queue && full.is_none() {
+                if insists {
+                    latched.protect_turn(id);
+                }
+                return Ok(Entry::Queued(Ticket::queued(self, id, latched.note_place(id))));
+            }
+            // Nobody is turned away because of the dead.
+            let mut suspects = latched.suspects(obstacle);
+            let dead = suspects.drain(..).find(|&member| !self.is_alive(member)).or_else(|| {
+                let lane = latched.own_lane(*full?.1);
+                let mut waiters =
+                    latched.in_lane(&lane, state::WAITING).map(|id| latched.member_of(id));
+                waiters.find(|&member| !self.seems_alive(member))
+            });
+            match (dead, full) {
+                (Some(dead), _) => latched.reap(|member| member == dead),
+                (None, Some((claim, _))) => break Err(queue_full(claim)),
+                (None, None) => break Ok(Entry::Busy),
+            }
+            if latched.record(id).state() == state::HELD {
+                return Ok(Entry::Granted(Ticket::new(self, id)));
+            }
+        };
+        latched.remove(id);
+        self.recycle(&latched, id);
+        entry
+    }
+
+    /// `count` records for a request, spares first.
+    fn records(&self, latched: &Latched, count: usize) -> Result<SmallVec<[Id; 4]>> {
+        let mut records = SmallVec::new();
+        while records.len() < count {
+            let spare = self.spares.borrow_mut().pop();
+            let swept = || {
+                latched.sweep();
+                latched.allocate()
+            };
+            let Some(id) = spare.or_else(|| latched.allocate()).or_else(swept) else {
+                records.into_iter().for_each(|id| self.recycle(latched, id));
+                let full = format_args!(
+                    "all its {} entries are in use. Raise baton.table_size",
+                    self.map.capacity() - 1
+                );
+                return Err(if self.map.is_damaged() {
+                    self.damaged()
+                } else {
+                    file::unusable(&self.location.path, full)
+                });
+            };
+            records.push(id);
+        }
+        Ok(records)
+    }
+
+    #[cold]
+    fn damaged(&self) -> Error {
+        file::unusable(&self.location.path, "it is damaged. Delete it, and Baton makes a new one")
+    }
+
+    /// Ends the request `id`, held or waiting.
+    #[inline]
+    fn leave(&self, id: Id) {
+        let gate = self.map.gate(self.map.record(id).hash.load(Relaxed));
+        let was_fast = gate.word.load(Relaxed) == id
+            && gate.word.compare_exchange(id, 0, Release, Relaxed).is_ok();
+        if !(was_fast && self.keep(id)) {
+            self.leave_listed(id, !was_fast);
+        }
+    }
+
+    #[inline(never)]
+    fn leave_listed(&self, id: Id, is_listed: bool) {
+        let Ok(latched) = self.latch(PATIENCE) else {
+            // The next to get the latch will reap it.
+            self.map.record(id).member.store(NOBODY, SeqCst);
+            self.map.header().latched.0.litter.store(1, SeqCst);
+            return;
+        };
+        if is_listed {
+            latched.remove(id);
+        }
+        self.recycle(&latched, id);
+    }
+
+    #[inline]
+    fn keep(&self, id: Id) -> bool {
+        let mut spares = self.spares.borrow_mut();
+        let has_room = spares.len() < SPARES;
+        if has_room {
+            spares.push(id);
+        }
+        has_room
+    }
+
+    fn recycle(&self, latched: &Latched, id: Id) {
+        if !self.keep(id) {
+            latched.free(id);
+        }
+    }
+
+    /// The wall clock carries fences over a reboot, which the table does not survive.
+    fn next_fence(&self) -> u64 {
+        let now = std::time::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_micros() as u64);
+        let last = &self.map.header().last_fence;
+        last.fetch_max(now, SeqCst);
+        last.fetch_add(1, SeqCst)
+    }
+}
+
+impl Drop for Table {
+    fn drop(&mut self) {
+        if !self.locks.is_inherited()
+            && let Ok(latched) = self.latch(Duration::ZERO)
+        {
+            self.spares.take().into_iter().for_each(|id| latched.free(id));
+        }
+    }
+}

@@ -1,0 +1,187 @@
+//! Requests joining and leaving the lists, and the hand-off to those who wait.
+
+use std::ops::ControlFlow::Continue;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::fence;
+
+use smallvec::SmallVec;
+
+use super::latch::{Latched, commit};
+use super::layout::{Id, bell, flag, state};
+use super::rule::Lane;
+use crate::claim::{Mode, is_beneath};
+use crate::os;
+
+/// For this many nanoseconds, running processes may overtake a waiter that is waking.
+const OVERTAKING: u64 = 1_000_000;
+/// This many waiters at the front of a queue look often, in case the holder has died.
+pub const FRONT: usize = 16;
+
+impl Latched<'_> {
+    /// Lists this member's filled `records` as one waiting request, and returns its leader.
+    pub(super) fn enqueue(&self, records: &[Id], insists: bool) -> Id {
+        let leader = records[0];
+        let arrival = self.fields().last_arrival.load(Relaxed).wrapping_add(1);
+        self.fields().last_arrival.store(arrival, Relaxed);
+        for (at, &id) in records.iter().enumerate() {
+            let record = self.record(id);
+            record.leader.store(leader, Relaxed);
+            record.sibling.store(records.get(at + 1).copied().unwrap_or(0), Relaxed);
+            record.arrival.store(arrival, Relaxed);
+            record.woken.store(0, Relaxed);
+            record.bell.store(bell::AWAKE, Relaxed);
+            record.set(flag::INSISTS, insists);
+            if record.has(flag::WIDE) {
+                self.list_fast_holders_beneath(id);
+            }
+            self.close(self.gate_of(id));
+        }
+        records[1..].iter().for_each(|&id| commit(&self.record(id).state, state::FOLLOWER));
+        commit(&self.record(leader).state, state::WAITING);
+        records.iter().for_each(|&id| self.append(&self.gate_of(id).waiters, id));
+        leader
+    }
+
+    /// Overtaking the head of a queue overtakes all of it, so for a waiter that insists on its
+    /// turn, those ahead must insist too.
+    pub(super) fn protect_turn(&self, request: Id) {
+        for claim in self.claims(request) {
+            self.walk_back(&self.gate_of(claim).waiters, claim)
+                .take_while(|&id| !self.record(id).has(flag::INSISTS))
+                .for_each(|id| self.record(id).set(flag::INSISTS, true));
+        }
+    }
+
+    /// The fast path takes its gate and then reads `wide_claims`; this raises `wide_claims` and
+    /// then reads the gates. So one of the two sees the other.
+    fn list_fast_holders_beneath(&self, wide: Id) {
+        self.header().wide_claims.0.fetch_add(1, SeqCst);
+        fence(SeqCst);
+        let name = self.details(wide).name.load();
+        for id in self.ids().filter(|&id| self.record(id).state() == state::SPARE) {
+            let gate = self.gate_of(id);
+            if gate.word.load(SeqCst) == id && is_beneath(&self.details(id).name.load(), &name) {
+                self.close(gate);
+                self.reopen_if_empty(gate);
+            }
+        }
+    }
+
+    /// Whether the running `request` may take a free name ahead of a waiter that is still waking.
+    pub(super) fn may_overtake(&self, request: Id) -> bool {
+        let lane = self.own_lane(request);
+        self.yields(request)
+            && self.in_lane(&lane, state::HELD).next().is_none()
+            && self.in_lane(&lane, state::WAITING).next().is_some_and(|head| {
+                self.yields(head)
+                    && os::now().wrapping_sub(self.record(head).woken.load(Relaxed)) < OVERTAKING
+            })
+    }
+
+    fn yields(&self, id: Id) -> bool {
+        !self.record(id).has(flag::INSISTS) && self.header().wide_claims.0.load(Relaxed) == 0
+    }
+
+    pub(super) fn grant(&self, request: Id) {
+        let record = self.record(request);
+        record.since.store(os::coarse_now(), Relaxed);
+        commit(&record.state, state::HELD);
+        for claim in self.claims(request) {
+            let gate = self.gate_of(claim);
+            self.unlink(&gate.waiters, claim);
+            self.append(&gate.holders, claim);
+            self.rouse_front(claim);
+        }
+    }
+
+    /// Two, so that the death of a holder is noticed even if one waiter died with it.
+    fn rouse_front(&self, claim: Id) {
+        for id in self.in_lane(&self.own_lane(claim), state::WAITING).take(2) {
+            let request = self.leader_of(id);
+            if self.record(request).has(flag::DOZES) {
+                self.record(request).set(flag::DOZES, false);
+                self.ring(request);
+            }
+        }
+    }
+
+    /// Ends a held or waiting request and admits those it blocked. Its leader is left `SPARE`.
+    pub(super) fn remove(&self, request: Id) {
+        let claims: SmallVec<[Id; 4]> = self.claims(request).collect();
+        let was = self.record(request).state();
+        commit(&self.record(request).state, state::SPARE);
+        for &claim in &claims {
+            self.unlink(self.gate_of(claim).list(was), claim);
+        }
+        for &claim in &claims {
+            self.admit_around(claim);
+            self.reopen_if_empty(self.gate_of(claim));
+        }
+        let wide = claims.iter().filter(|&&claim| self.record(claim).has(flag::WIDE)).count();
+        if wide != 0 {
+            self.header().wide_claims.0.fetch_sub(wide as u32, SeqCst);
+        }
+        claims[1..].iter().for_each(|&claim| self.free(claim));
+    }
+
+    fn admit_around(&self, claim: Id) {
+        let _ = self.each_lane(claim, |lane| {
+            self.admit_lane(lane);
+            Continue::<()>(())
+        });
+        self.rouse_front(claim);
+        if self.record(claim).has(flag::WIDE) {
+            for id in self.beneath(claim, state::WAITING) {
+                self.offer(self.leader_of(id));
+            }
+        }
+    }
+
+    /// Stops at the first waiter that is sure to block the rest, so the cost of a release does
+    /// not grow with the queue.
+    fn admit_lane(&self, lane: &Lane) {
+        for id in self.in_lane(lane, state::WAITING) {
+            let (record, request) = (self.record(id), self.leader_of(id));
+            let is_exclusive = record.mode() == Mode::EXCLUSIVE;
+            let is_alone =
+                request == id && record.sibling.load(Relaxed) == 0 && !record.has(flag::WIDE);
+            match self.offer(request) {
+                true if is_exclusive => return,
+                false if is_exclusive || is_alone => return self.rouse_passers(lane),
+                _ => {}
+            }
+        }
+    }
+
+    /// Waiters that only other waiters block find out for themselves whether they may pass.
+    fn rouse_passers(&self, lane: &Lane) {
+        for request in self.in_lane(lane, state::WAITING).take(FRONT).map(|id| self.leader_of(id)) {
+            if self.record(request).has(flag::NESTED)
+                && self.first_blocker(request, &|_| true).is_none()
+            {
+                self.ring(request);
+            }
+        }
+    }
+
+    /// If nothing blocks the waiting `request`, hands it the lock, or wakes it to take it.
+    pub(super) fn offer(&self, request: Id) -> bool {
+        if self.first_blocker(request, &|_| false).is_some() {
+            return false;
+        }
+        let woken = &self.record(request).woken;
+        if self.yields(request) {
+            let now = os::now();
+            if woken.load(Relaxed) == 0 {
+                woken.store(now, Relaxed);
+                self.ring(request);
+            }
+            if now.wrapping_sub(woken.load(Relaxed)) < OVERTAKING {
+                return true;
+            }
+        }
+        self.grant(request);
+        self.ring(request);
+        true
+    }
+}

@@ -1,0 +1,96 @@
+//! Clearing up after dead members.
+//!
+//! The records' states and the gates' words are the truth, and each change to them is a single
+//! store. Lists and counts are derived, so repair builds them anew. It can itself be cut short
+//! anywhere: the latch then names the dead repairer, and the next member starts over.
+
+use std::collections::HashMap;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+
+use super::latch::{Latched, commit};
+use super::layout::{CLOSED, Id, flag, state};
+
+impl Latched<'_> {
+    /// Ends the requests and frees the records of the members for which `is_dead` is true.
+    pub(super) fn reap(&self, mut is_dead: impl FnMut(u32) -> bool) {
+        for id in self.ids() {
+            let record = self.record(id);
+            let state = record.state();
+            if state == state::FREE
+                || state == state::FOLLOWER
+                || !is_dead(record.member.load(SeqCst))
+            {
+                continue;
+            }
+            if state == state::SPARE {
+                // It may hold its claim through the fast path.
+                let _ = self.gate_of(id).word.compare_exchange(id, 0, SeqCst, Relaxed);
+            } else {
+                self.remove(id);
+            }
+            self.free(id);
+        }
+    }
+
+    /// Reaps every dead member.
+    pub(super) fn sweep(&self) {
+        let mut verdicts = HashMap::new();
+        self.reap(|member| *verdicts.entry(member).or_insert_with(|| !self.table.is_alive(member)));
+    }
+
+    /// Restores the invariants after a member died with the latch.
+    #[cold]
+    pub(super) fn repair(&self) {
+        for gate in self.gates() {
+            let word = gate.word.load(SeqCst);
+            if word > CLOSED {
+                commit(&self.record(word & !CLOSED).state, state::HELD);
+                commit(&gate.word, CLOSED);
+            }
+            if word >= CLOSED {
+                gate.holders.store(0, Relaxed);
+                gate.waiters.store(0, Relaxed);
+            }
+        }
+        let mut listed = self.rebuild_free_list();
+        listed.sort_by_key(|&(id, _)| self.record(id).arrival.load(Relaxed));
+        for &(id, state) in &listed {
+            self.append(self.gate_of(id).list(state), id);
+        }
+        let wide = listed.iter().filter(|&&(id, _)| self.record(id).has(flag::WIDE)).count();
+        self.header().wide_claims.0.store(wide as u32, SeqCst);
+        self.gates().iter().for_each(|gate| self.reopen_if_empty(gate));
+        self.sweep();
+        // The dead member may have been about to admit or wake any of them.
+        for (id, _) in listed {
+            if self.record(id).state() == state::WAITING {
+                self.offer(id);
+                self.ring(id);
+            }
+        }
+    }
+
+    /// Returns the claims that belong in a gate's list, each with the state of its request.
+    fn rebuild_free_list(&self) -> Vec<(Id, u32)> {
+        self.fields().free.store(0, Relaxed);
+        let mut listed = Vec::new();
+        for id in self.ids().rev() {
+            let record = self.record(id);
+            match record.state() {
+                state::SPARE => {}
+                own @ (state::HELD | state::WAITING) => listed.push((id, own)),
+                state::FOLLOWER => {
+                    let leader = self.record(self.leader_of(id));
+                    match leader.state() {
+                        of_request @ (state::HELD | state::WAITING) => {
+                            listed.push((id, of_request))
+                        }
+                        _ => self.free(id),
+                    }
+                }
+                _ => self.free(id),
+            }
+        }
+        listed
+    }
+}

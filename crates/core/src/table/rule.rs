@@ -1,0 +1,212 @@
+//! The grant rule, as numbered in `docs/grant-rule.md`. `redis/lua/rule.lua` is its twin.
+
+use std::cell::{OnceCell, RefCell};
+use std::collections::{HashMap, HashSet};
+use std::ops::ControlFlow::{self, Break, Continue};
+use std::sync::atomic::Ordering::Relaxed;
+
+use smallvec::SmallVec;
+
+use super::latch::Latched;
+use super::layout::{Gate, Id, flag, state};
+use crate::claim::{Mode, Relation, ancestors, hash_name, is_beneath};
+
+/// The claims on one name: that of `claim`, or an ancestor of it.
+pub struct Lane<'a> {
+    pub gate: &'a Gate,
+    claim: Id,
+    hash: u64,
+    ancestor: Option<&'a [u8]>,
+}
+
+/// The waiting requests of each owner that holds something.
+pub type NestedWaiters = HashMap<(u32, u64), SmallVec<[Id; 1]>>;
+
+impl Latched<'_> {
+    pub(super) fn own_lane(&self, claim: Id) -> Lane<'_> {
+        let hash = self.record(claim).hash.load(Relaxed);
+        Lane { gate: self.gate(hash), claim, hash, ancestor: None }
+    }
+
+    /// Visits the lane of `claim`, and those above it if a wide claim may be there.
+    pub(super) fn each_lane<T>(
+        &self,
+        claim: Id,
+        mut visit: impl FnMut(&Lane) -> ControlFlow<T>,
+    ) -> ControlFlow<T> {
+        visit(&self.own_lane(claim))?;
+        if self.header().wide_claims.0.load(Relaxed) != 0 {
+            for ancestor in ancestors(&self.details(claim).name.load()) {
+                let hash = hash_name(ancestor);
+                visit(&Lane { gate: self.gate(hash), claim, hash, ancestor: Some(ancestor) })?;
+            }
+        }
+        Continue(())
+    }
+
+    /// The lane's claims that are `HELD`, or those that are `WAITING` in order of arrival.
+    pub(super) fn in_lane<'a>(&'a self, lane: &'a Lane, state: u32) -> impl Iterator<Item = Id> {
+        self.walk(lane.gate.list(state)).filter(|&id| {
+            let name = &self.details(id).name;
+            self.record(id).hash.load(Relaxed) == lane.hash
+                && match lane.ancestor {
+                    Some(ancestor) => name.load().as_slice() == ancestor,
+                    None => id == lane.claim || name.equals(&self.details(lane.claim).name),
+                }
+        })
+    }
+
+    /// The claims in `state` beneath `claim`, if it is wide. This is the search that it pays for.
+    pub(super) fn beneath(&self, claim: Id, state: u32) -> impl Iterator<Item = Id> {
+        let name = self.record(claim).has(flag::WIDE).then(|| self.details(claim).name.load());
+        name.into_iter().flat_map(move |name| {
+            self.ids().filter(move |&id| {
+                let own = self.record(id).state();
+                let of_request = if own == state::FOLLOWER {
+                    self.record(self.leader_of(id)).state()
+                } else {
+                    own
+                };
+                of_request == state && is_beneath(&self.details(id).name.load(), &name)
+            })
+        })
+    }
+
+    /// Rules 1 to 3: visits the requests that keep `claim` waiting, holders first, leaving out
+    /// the waiters that it `passes`.
+    pub(super) fn each_blocker<T>(
+        &self,
+        claim: Id,
+        passes: &impl Fn(Id) -> bool,
+        visit: &mut impl FnMut(Id) -> ControlFlow<T>,
+    ) -> ControlFlow<T> {
+        let (mode, request) = (self.record(claim).mode(), self.leader_of(claim));
+        let arrival = self.record(request).arrival.load(Relaxed);
+        let is_earlier = |id| self.record(id).arrival.load(Relaxed) < arrival;
+        let mut counted = SmallVec::<[Id; 8]>::new();
+        for state in [state::HELD, state::WAITING] {
+            let mut meet = |id| {
+                let other = self.leader_of(id);
+                let relation = mode.relation(self.record(id).mode());
+                if relation == Relation::Compatible || (state == state::WAITING && passes(other)) {
+                    return Continue(());
+                }
+                if relation == Relation::Conflict {
+                    return visit(other);
+                }
+                counted.push(other);
+                if counted.len() >= mode.0 as usize {
+                    let from = if counted.len() == mode.0 as usize { 0 } else { counted.len() - 1 };
+                    counted[from..].iter().try_for_each(|&other| visit(other))?;
+                }
+                Continue(())
+            };
+            self.each_lane(claim, |lane| {
+                // A name's holders are all readers if one is, so a reader need not meet them.
+                let matters = |&id: &Id| match state {
+                    state::HELD => mode != Mode::SHARED || self.record(id).mode() != Mode::SHARED,
+                    _ => is_earlier(id),
+                };
+                (self.in_lane(lane, state).take_while(matters))
+                    .filter(|&id| lane.ancestor.is_none() || self.record(id).has(flag::WIDE))
+                    .try_for_each(&mut meet)
+            })?;
+            if self.record(claim).has(flag::WIDE) {
+                self.beneath(claim, state)
+                    .filter(|&id| state == state::HELD || is_earlier(id))
+                    .try_for_each(&mut meet)?;
+            }
+        }
+        Continue(())
+    }
+
+    /// The first claim of `request` that is blocked, and a request that blocks it.
+    pub(super) fn first_blocker(
+        &self,
+        request: Id,
+        passes: &impl Fn(Id) -> bool,
+    ) -> Option<(Id, Id)> {
+        self.claims(request)
+            .try_for_each(|claim| {
+                self.each_blocker(claim, passes, &mut |other| Break((claim, other)))
+            })
+            .break_value()
+    }
+
+    /// As `first_blocker`, under the whole rule. Rule 4: a request passes the waiters that its
+    /// owner holds up.
+    pub(super) fn obstacle(&self, request: Id) -> Option<(Id, Id)> {
+        let plain = self.first_blocker(request, &|_| false)?;
+        if !self.record(request).has(flag::NESTED) {
+            return Some(plain);
+        }
+        self.first_blocker(request, &|_| true).or_else(|| {
+            let owner = self.record(request).owner();
+            let (held_up, nested) = (RefCell::new(HashSet::new()), OnceCell::new());
+            self.first_blocker(request, &|waiter| {
+                let nested = nested.get_or_init(|| self.nested_waiters());
+                let passes = self.waits_for(waiter, owner, nested, &held_up.borrow());
+                if passes {
+                    held_up.borrow_mut().insert(waiter);
+                }
+                passes
+            })
+        })
+    }
+
+    /// Whether a chain of blockers leads from `waiter` to a hold of `owner`, or to one of the
+    /// waiters known to be `held_up` by it.
+    fn waits_for(
+        &self,
+        waiter: Id,
+        owner: (u32, u64),
+        nested: &NestedWaiters,
+        held_up: &HashSet<Id>,
+    ) -> bool {
+        let (mut pending, mut seen) = (vec![waiter], HashSet::from([waiter]));
+        // Of two like claims the later has all the blockers of the earlier. Skipping the earlier
+        // keeps the search of a long queue linear.
+        let mut latest = HashMap::new();
+        while let Some(request) = pending.pop() {
+            for claim in self.claims(request) {
+                let record = self.record(claim);
+                let like = (self.details(claim).name.load(), record.mode(), record.has(flag::WIDE));
+                let searched = latest.entry(like).or_insert(0);
+                if *searched >= record.arrival.load(Relaxed) {
+                    continue;
+                }
+                *searched = record.arrival.load(Relaxed);
+                let found = self.each_blocker(claim, &|_| false, &mut |other| {
+                    let blocker = self.record(other);
+                    let holds = blocker.state() == state::HELD;
+                    if held_up.contains(&other) || (holds && blocker.owner() == owner) {
+                        return Break(());
+                    }
+                    let own = [other];
+                    let onward = if holds {
+                        nested.get(&blocker.owner()).map_or(&[][..], |ids| ids)
+                    } else {
+                        &own
+                    };
+                    pending.extend(onward.iter().filter(|&&id| seen.insert(id)));
+                    Continue(())
+                });
+                if found.is_break() {
+                    return true;
+                }
+            }
+        }
+        false
+    }
+
+    pub(super) fn nested_waiters(&self) -> NestedWaiters {
+        let mut waiters = NestedWaiters::new();
+        for id in self.ids() {
+            let record = self.record(id);
+            if record.state() == state::WAITING && record.has(flag::NESTED) {
+                waiters.entry(record.owner()).or_default().push(id);
+            }
+        }
+        waiters
+    }
+}
