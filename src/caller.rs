@@ -1,0 +1,77 @@
+//! The running PHP code, as the core sees it.
+
+use std::cell::{Cell, RefCell};
+use std::time::Duration;
+
+use baton_core::{Error, Kind, Site};
+use ext_php_rs::types::Zval;
+
+use crate::classes::exceptions;
+use crate::ini;
+use crate::zend::{self, Call, Callable, Flow, Stop, owner};
+
+thread_local! {
+    /// The closure given to `suspendWith()`.
+    static SLEEP: RefCell<Option<Zval>> = const { RefCell::new(None) };
+}
+
+pub fn replace_sleep(sleep: Option<Zval>) -> Option<Zval> {
+    SLEEP.replace(sleep)
+}
+
+pub struct Caller<'a> {
+    call: &'a Call<'a>,
+    owner: u64,
+    /// How PHP code ended a wait.
+    stop: Cell<Option<Stop>>,
+}
+
+/// Runs something of the core's that may wait, and throws its error.
+#[inline]
+pub fn waiting<T>(call: &Call, work: impl FnOnce(&Caller) -> baton_core::Result<T>) -> Flow<T> {
+    ini::apply()?;
+    let caller = Caller { call, owner: owner::current()?, stop: Cell::new(None) };
+    work(&caller).map_err(|error| caller.stop.take().unwrap_or_else(|| exceptions::throw(&error)))
+}
+
+impl Caller<'_> {
+    fn pass_on(&self, flow: Flow) -> baton_core::Result<()> {
+        flow.map_err(|stop| {
+            self.stop.set(Some(stop));
+            Error::new(Kind::Interrupted, "")
+        })
+    }
+}
+
+impl baton_core::Caller for Caller<'_> {
+    fn owner(&self) -> u64 {
+        self.owner
+    }
+
+    #[inline]
+    fn site(&self) -> Site<'_> {
+        let (file, line) = zend::site(self.call);
+        Site { file, line }
+    }
+
+    fn can_suspend(&self) -> bool {
+        self.owner != owner::REQUEST && SLEEP.with_borrow(Option::is_some) && owner::may_switch()
+    }
+
+    fn suspend(&self, time: Duration) -> baton_core::Result<()> {
+        // A reference of its own, for the closure may be replaced while it sleeps.
+        let Some(sleep) = SLEEP.with_borrow(|sleep| sleep.as_ref().map(Zval::shallow_clone)) else {
+            return Ok(());
+        };
+        let nap = || {
+            zend::is_true(
+                Callable::resolve(&sleep, 1)?.call(Some(&zend::value(time.as_secs_f64())?))?,
+            )
+        };
+        self.pass_on(nap().map(drop))
+    }
+
+    fn serve_interrupts(&self) -> baton_core::Result<()> {
+        self.pass_on(zend::serve_interrupts())
+    }
+}

@@ -1,0 +1,43 @@
+//! `Baton\DoubleCheck`, from `$lock->check($a)->then($b, $c)`.
+
+use ext_php_rs::flags::DataType;
+use ext_php_rs::types::Zval;
+
+use super::arguments::{self, CODE, OTHERWISE};
+use super::lock::PhpLock;
+use crate::method;
+use crate::zend::{self, Call, Callable, Class, Flow};
+
+pub static DOUBLE_CHECK: Class = Class::new("Baton\\DoubleCheck");
+
+/// Keeps `all()` from taking a DoubleCheck for a lock.
+struct Pending(std::rc::Rc<PhpLock>);
+
+pub fn register() {
+    let methods =
+        [super::private_constructor(), method!("then" => then, [CODE, OTHERWISE], DataType::Mixed)];
+    DOUBLE_CHECK.register_carrier(super::SEALED, None, &methods, &["check"]);
+}
+
+pub fn check(call: &Call) -> Flow<Zval> {
+    let check = arguments::code(call, 1)?.to_closure()?;
+    DOUBLE_CHECK.carrier(std::rc::Rc::new(Pending(call.this()?)), &[("check", &check)])
+}
+
+fn then(call: &Call) -> Flow<Zval> {
+    let (code, otherwise) = (arguments::code(call, 1)?, call.optional_callable(2)?);
+    let lock = &call.this::<Pending>()?.0;
+    let check = call.this_object().get(DOUBLE_CHECK.entry(), "check")?;
+    let check = Callable::resolve(&check, 1)?;
+    let passes = || zend::is_true(check.call(None)?);
+    if passes()? {
+        let guard = lock.acquire(call, None)?;
+        match passes() {
+            Ok(false) => drop(lock.finish(guard, Ok(Zval::new()))?),
+            passed => {
+                return lock.finish(guard, passed.and_then(|_| lock.call_with_guard(&code, guard)));
+            }
+        }
+    }
+    otherwise.map_or_else(|| zend::value(false), |otherwise| otherwise.call(None))
+}

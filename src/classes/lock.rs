@@ -1,0 +1,121 @@
+//! `Baton\Lock`: the methods that every lock class shares.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use baton_core::{Guard, Lock};
+use ext_php_rs::flags::DataType;
+use ext_php_rs::types::Zval;
+
+use super::arguments::{self, CODE, OTHERWISE, TIMEOUT};
+use super::exceptions::{self, OrThrow};
+use super::{double_check, guard, optimistic};
+use crate::caller::waiting;
+use crate::method;
+use crate::zend::{self, Call, Callable, Class, Flow, Method, Parameter, Stop, Stream};
+
+pub static LOCK: Class = Class::new("Baton\\Lock");
+
+/// The payload of a lock object.
+pub struct PhpLock {
+    pub lock: Lock,
+    /// The streams that it locks, which must be open before and are flushed after.
+    pub streams: Vec<Stream>,
+    /// The class of the locks that are derived from it.
+    pub class: &'static Class,
+}
+
+pub fn register() {
+    LOCK.register_interface(&methods());
+}
+
+pub fn methods() -> Vec<Method> {
+    vec![
+        method!("synchronized" => synchronized, [CODE, TIMEOUT], DataType::Mixed),
+        method!("trySynchronized" => try_synchronized, [CODE, OTHERWISE], DataType::Mixed),
+        method!("acquire" => acquire, [TIMEOUT], guard::GUARD.kind()),
+        method!("check" => double_check::check, [Parameter::required("check", DataType::Callable)], double_check::DOUBLE_CHECK.kind()),
+        method!("optimistic" => optimistic::run, [
+            Parameter::required("attempt", DataType::Callable),
+            Parameter::optional("tries", DataType::Long, "3"),
+        ], DataType::Mixed),
+        method!("shared" => |call| derive(call, Lock::shared), [], LOCK.kind()),
+    ]
+}
+
+fn synchronized(call: &Call) -> Flow<Zval> {
+    let (code, timeout) = (arguments::code(call, 1)?, arguments::timeout(call, 2)?);
+    let this = call.this::<PhpLock>()?;
+    let guard = this.acquire(call, timeout)?;
+    this.finish(guard, this.call_with_guard(&code, guard))
+}
+
+fn try_synchronized(call: &Call) -> Flow<Zval> {
+    let (code, otherwise) = (arguments::code(call, 1)?, call.optional_callable(2)?);
+    let this = call.this::<PhpLock>()?;
+    this.check_streams()?;
+    match waiting(call, |caller| baton_core::try_acquire(&this.lock, caller))? {
+        Some(guard) => this.finish(guard, this.call_with_guard(&code, guard)),
+        None => otherwise.map_or(Ok(Zval::new()), |otherwise| otherwise.call(None)),
+    }
+}
+
+fn acquire(call: &Call) -> Flow<Zval> {
+    let timeout = arguments::timeout(call, 1)?;
+    let this = call.this::<PhpLock>()?;
+    if call.is_result_discarded() {
+        let message = "The Guard that acquire() returns must be kept in a variable, or the lock is \
+                       released at once. To run code only if the lock is free, use trySynchronized().";
+        return Err(zend::throw(zend::logic_exception(), message));
+    }
+    guard::wrap(&this, this.acquire(call, timeout)?)
+}
+
+/// A changed copy of `$this`.
+pub fn derive(call: &Call, change: fn(&Lock) -> baton_core::Result<Lock>) -> Flow<Zval> {
+    let this = call.this::<PhpLock>()?;
+    PhpLock {
+        lock: change(&this.lock).or_throw()?,
+        streams: this.streams.clone(),
+        class: this.class,
+    }
+    .into_object()
+}
+
+impl PhpLock {
+    pub fn into_object(self) -> Flow<Zval> {
+        self.class.carrier(Rc::new(self), &[])
+    }
+
+    #[inline]
+    fn check_streams(&self) -> Flow {
+        self.streams.iter().try_for_each(|stream| stream.with_descriptor(|_| ()))
+    }
+
+    #[inline]
+    pub fn acquire(&self, call: &Call, timeout: Option<Duration>) -> Flow<Guard> {
+        self.check_streams()?;
+        waiting(call, |caller| baton_core::acquire(&self.lock, timeout, caller))
+    }
+
+    /// Calls `code`, lending it the Guard if it asks for an argument.
+    #[inline]
+    pub fn call_with_guard(self: &Rc<Self>, code: &Callable, guard: Guard) -> Flow<Zval> {
+        if code.wants_argument() { guard::lend(self, guard, code) } else { code.call(None) }
+    }
+
+    /// Releases `guard` after code that ended with `outcome`, however that was.
+    #[inline]
+    pub fn finish(&self, guard: Guard, outcome: Flow<Zval>) -> Flow<Zval> {
+        let flushed = match outcome {
+            Err(Stop::Bailout) => Ok(()),
+            _ => self.streams.iter().try_for_each(Stream::flush_if_open),
+        };
+        match (guard.release(), flushed.and(outcome)) {
+            (Ok(()), outcome) | (_, outcome @ Err(Stop::Bailout)) => outcome,
+            (Err(loss), outcome) => {
+                Err(exceptions::throw_loss(&loss, &outcome.unwrap_or_default()))
+            }
+        }
+    }
+}

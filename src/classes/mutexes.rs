@@ -1,0 +1,142 @@
+//! The lock classes and their constructors.
+
+use std::time::Duration;
+
+use baton_core::{Limits, Lock};
+use ext_php_rs::flags::{ClassFlags, DataType};
+use ext_php_rs::types::Zval;
+use ext_php_rs::zend::ce;
+
+use super::arguments::{self, TIMEOUT};
+use super::exceptions::OrThrow;
+use super::lease;
+use super::lock::{self, LOCK, PhpLock};
+use crate::method;
+use crate::zend::{self, Call, Class, Flow, Method, Object, Parameter, Stream};
+
+static MUTEX: Class = Class::new("Baton\\Mutex");
+static FLOCK_MUTEX: Class = Class::new("Baton\\FlockMutex");
+static REDIS_MUTEX: Class = Class::new("Baton\\RedisMutex");
+static LOCK_SET: Class = Class::new("Baton\\LockSet");
+
+const NAME: Parameter = Parameter::required("name", DataType::String);
+const PERMITS: Parameter = Parameter::optional("permits", DataType::Long, "1");
+const MAX_WAITERS: Parameter = Parameter::nullable("maxWaiters", DataType::Long);
+const RETRIES: Parameter = Parameter::optional("retries", DataType::Long, "0");
+
+pub fn register() {
+    let register = |class: &Class, flags, own: &[Method]| {
+        class.register_carrier(flags, Some(&LOCK), &[own, &lock::methods()].concat(), &[]);
+    };
+    let wide = method!("wide" => |call| lock::derive(call, Lock::wide), [], LOCK.kind());
+    register(
+        &MUTEX,
+        ClassFlags::empty(),
+        &[
+            method!("__construct" => mutex, [NAME, TIMEOUT, Parameter::optional("fair", DataType::Bool, "false"), PERMITS, MAX_WAITERS, RETRIES]),
+            wide,
+        ],
+    );
+    register(
+        &FLOCK_MUTEX,
+        ClassFlags::empty(),
+        &[
+            method!("__construct" => flock_mutex, [Parameter::required("file", DataType::Mixed), TIMEOUT]),
+        ],
+    );
+    register(
+        &REDIS_MUTEX,
+        ClassFlags::empty(),
+        &[
+            method!(unchecked "__construct" => redis_mutex, [
+                Parameter::required("url", DataType::String), NAME, TIMEOUT,
+                Parameter::optional("ttl", DataType::Double, "30.0"), PERMITS, MAX_WAITERS, RETRIES,
+                Parameter::optional("prefix", DataType::String, "'baton:'"),
+            ]),
+            wide,
+            method!("lease" => lease::create, [
+            Parameter::required("ttl", DataType::Double).or_null(),
+            Parameter::nullable("owner", DataType::String),
+        ], lease::LEASE.kind()),
+        ],
+    );
+    register(&LOCK_SET, super::SEALED, &[super::private_constructor()]);
+}
+
+/// `$permits`, `$maxWaiters` and `$retries`, from argument `first` on.
+#[inline]
+fn limits(call: &Call, timeout: Option<Duration>, first: u32) -> Flow<Limits> {
+    Ok(Limits {
+        timeout,
+        permits: arguments::count(call, first, c"l", 1)?.unwrap_or(1),
+        max_waiters: arguments::count(call, first + 1, c"l!", 0)?,
+        retries: arguments::count(call, first + 2, c"l", 0)?.unwrap_or(0),
+    })
+}
+
+fn mutex(call: &Call) -> Flow<Zval> {
+    let (name, timeout, fair) =
+        (arguments::name(call, 1)?, arguments::timeout(call, 2)?, call.flag(3)?);
+    let lock = Lock::local(name, fair.unwrap_or(false), limits(call, timeout, 4)?);
+    call.construct(PhpLock { lock, streams: Vec::new(), class: &MUTEX })
+}
+
+fn flock_mutex(call: &Call) -> Flow<Zval> {
+    let refuse = |rule| call.refuse(ce::value_error(), 1, rule);
+    let (lock, streams) = match call.argument(1) {
+        Some(file) if file.is_resource() => {
+            let (stream, timeout) = (Stream::new(file), arguments::timeout(call, 2)?);
+            let lock =
+                stream.with_descriptor(|descriptor| Some(Lock::open_file(descriptor?, timeout)))?;
+            (
+                lock.ok_or_else(|| refuse("must be a stream on a plain file"))?.or_throw()?,
+                vec![stream],
+            )
+        }
+        Some(file) if file.is_string() || file.is_object() => {
+            let path = call.string(1, c"p")?.unwrap_or_default();
+            let path = path.strip_prefix(b"file://").unwrap_or(path);
+            if path.is_empty() || path.windows(3).any(|part| part == b"://") {
+                return Err(refuse("must be the path of a local file"));
+            }
+            (
+                Lock::file(
+                    &zend::absolute_path(path)?.map_err(refuse)?,
+                    arguments::timeout(call, 2)?,
+                ),
+                Vec::new(),
+            )
+        }
+        _ => return Err(call.wrong_type(1, "a path or a stream")),
+    };
+    call.construct(PhpLock { lock, streams, class: &FLOCK_MUTEX })
+}
+
+fn redis_mutex(call: &Call) -> Flow<Zval> {
+    let secret = call.take_secret(1)?;
+    call.check_arity()?;
+    let url = secret
+        .as_ref()
+        .and_then(Zval::zend_str)
+        .map_or_else(|| call.bytes(1), |url| Ok(url.as_bytes()))?;
+    let (name, timeout) = (arguments::name(call, 2)?, arguments::timeout(call, 3)?);
+    let ttl = arguments::ttl(call, 4, c"d")?.unwrap_or(Duration::from_secs(30));
+    let (limits, prefix) = (limits(call, timeout, 5)?, call.string(8, c"s")?.unwrap_or(b"baton:"));
+    arguments::check_length(call, 8, prefix, 0)?;
+    let lock = Lock::redis(url, prefix, name, ttl, limits).or_throw()?;
+    call.construct(PhpLock { lock, streams: Vec::new(), class: &REDIS_MUTEX })
+}
+
+/// `Baton\all(...$locks)`. Of no locks, it is a lock that is always free.
+pub fn all(call: &Call) -> Flow<Zval> {
+    let mut members = Vec::new();
+    for (number, given) in (1..).map_while(|number| Some((number, call.argument(number)?))) {
+        let member = Object::of(given).and_then(Object::payload::<PhpLock>);
+        members.push(
+            member.ok_or_else(|| call.wrong_type(number, "a Baton\\Lock made by the extension"))?,
+        );
+    }
+    let lock = Lock::all(&members.iter().map(|member| &member.lock).collect::<Vec<_>>());
+    let streams = members.iter().flat_map(|member| member.streams.iter().cloned()).collect();
+    PhpLock { lock, streams, class: &LOCK_SET }.into_object()
+}

@@ -1,0 +1,146 @@
+//! Zend behind a safe face. No other part of the extension is `unsafe`.
+//!
+//! PHP leaves a function in two ways besides returning. An exception stays *pending* while the
+//! function returns. A fatal error is a `longjmp`, which would skip Rust's destructors: it is
+//! caught where PHP is called, travels up as [`Stop::Bailout`], and is resumed in [`handle`].
+
+mod call;
+mod callable;
+mod class;
+pub mod module;
+mod object;
+pub mod owner;
+mod stream;
+mod sys;
+
+use std::ffi::{CString, c_void};
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+
+use ext_php_rs::types::Zval;
+use ext_php_rs::zend::{ClassEntry, ExecuteData, ce};
+
+pub use call::Call;
+pub use callable::Callable;
+pub use class::{Class, Method, Parameter, logic_exception, runtime_exception};
+pub use object::Object;
+pub use stream::{Stream, absolute_path};
+
+/// Why a function does not return a value.
+pub enum Stop {
+    /// An exception is pending.
+    Thrown,
+    Bailout,
+}
+
+pub type Flow<T = ()> = Result<T, Stop>;
+
+/// Runs `work`, which calls into Zend and owns nothing that needs dropping meanwhile.
+fn protect<T, F: FnOnce() -> T>(work: F) -> Flow<T> {
+    type Frame<T, F> = (Option<F>, Option<std::thread::Result<T>>);
+    extern "C" fn run<T, F: FnOnce() -> T>(frame: *mut c_void) {
+        // SAFETY: `protect` passes its own frame, and does not touch it until this returns.
+        let (work, result) = unsafe { &mut *frame.cast::<Frame<T, F>>() };
+        *result = work.take().map(|work| catch_unwind(AssertUnwindSafe(work)));
+    }
+    let mut frame: Frame<T, F> = (Some(work), None);
+    // SAFETY: `run` takes the frame as the type that it has.
+    unsafe { sys::baton_protect(run::<T, F>, (&raw mut frame).cast()) };
+    Ok(frame.1.ok_or(Stop::Bailout)?.unwrap_or_else(|panic| resume_unwind(panic)))
+}
+
+fn pending() -> Flow {
+    if sys::baton_exception().is_null() { Ok(()) } else { Err(Stop::Thrown) }
+}
+
+/// The body of every function that PHP calls.
+#[inline]
+pub fn handle(frame: &mut ExecuteData, result: &mut Zval, body: impl FnOnce(&Call) -> Flow<Zval>) {
+    let call = Call::new(frame);
+    let outcome = catch_unwind(AssertUnwindSafe(|| body(&call)));
+    let outcome = outcome.unwrap_or_else(|_| {
+        Err(throw(ce::error(), "Baton met an internal error; see the standard error stream."))
+    });
+    match outcome {
+        // PHP passes a null, which needs no dropping.
+        Ok(value) => std::mem::forget(std::mem::replace(result, value)),
+        Err(Stop::Thrown) => {}
+        // SAFETY: this resumes a bailout that was caught, and no destructor is left to run here.
+        Err(Stop::Bailout) => unsafe { ext_php_rs::zend::bailout() },
+    }
+}
+
+fn c_text(text: &str) -> CString {
+    CString::new(text.replace('\0', "\\0")).unwrap_or_default()
+}
+
+/// Throws. A pending exception becomes the new one's previous, unless PHP is exiting.
+#[cold]
+pub fn throw(class: &ClassEntry, message: &str) -> Stop {
+    if sys::baton_is_exiting() {
+        return Stop::Thrown;
+    }
+    let message = c_text(message);
+    // SAFETY: the class is a Throwable, and the message is a C string that PHP copies.
+    let thrown = protect(|| unsafe {
+        sys::zend_throw_exception(std::ptr::from_ref(class).cast_mut(), message.as_ptr(), 0)
+    });
+    thrown.err().unwrap_or(Stop::Thrown)
+}
+
+fn exception<'a>(class: &ClassEntry) -> Option<Object<'a>> {
+    let thrown = sys::baton_exception();
+    // SAFETY: a pending exception is live until it is caught, which the two callers do not do.
+    (!thrown.is_null()).then(|| unsafe { Object::new(thrown) }).filter(|thrown| thrown.is_a(class))
+}
+
+/// Sets a property that `class` declares on the pending exception, if it is of that class.
+pub fn annotate_exception(class: &ClassEntry, name: &str, value: &Zval) -> Flow {
+    exception(class).map_or(Ok(()), |thrown| thrown.set(class, name, value))
+}
+
+pub fn is_thrown(class: &ClassEntry) -> bool {
+    exception(class).is_some()
+}
+
+/// Discards the pending exception, which may run destructors.
+pub fn catch() -> Flow {
+    // SAFETY: it has no precondition.
+    protect(|| unsafe { sys::zend_clear_exception() }).and_then(|()| pending())
+}
+
+/// Runs PHP's signal handlers and enforces its time limit, if either is due.
+pub fn serve_interrupts() -> Flow {
+    if sys::baton_is_interrupted() {
+        // SAFETY: an internal function is running, as when `zend_call_function` does the same.
+        protect(|| unsafe { sys::baton_serve_interrupt() })?;
+    }
+    pending()
+}
+
+/// The file and line of the application's innermost call.
+pub fn site<'a>(_during: &'a Call) -> (&'a [u8], u32) {
+    let mut line = 0;
+    // SAFETY: the name belongs to a function further up the stack, which outlives the call.
+    let file = unsafe { sys::baton_site(&mut line).as_ref() };
+    (file.map_or(b"", |file| file.as_bytes()), line)
+}
+
+/// Whether PHP takes `value` for true. Dropping it may run a destructor.
+pub fn is_true(value: Zval) -> Flow<bool> {
+    let truth = protect(move || value.coerce_to_bool())?;
+    pending().map(|()| truth)
+}
+
+/// Any Rust value that PHP has a type for.
+pub fn value(from: impl ext_php_rs::convert::IntoZval) -> Flow<Zval> {
+    protect(|| from.into_zval(false).unwrap_or_default())
+}
+
+/// Bytes as a PHP string.
+pub fn string(bytes: &[u8]) -> Flow<Zval> {
+    protect(|| {
+        let mut string = Zval::new();
+        string.set_zend_string(ext_php_rs::types::ZendStr::new(bytes, false));
+        string
+    })
+}

@@ -1,0 +1,98 @@
+//! The module's hooks and its INI entries.
+
+use std::cell::Cell;
+use std::ffi::{CStr, c_int, c_void};
+
+use ext_php_rs::builders::ModuleBuilder;
+use ext_php_rs::flags::IniEntryPermission;
+use ext_php_rs::zend::{IniEntryDef, ModuleEntry};
+use ext_php_rs::{info_table_end, info_table_row, info_table_start};
+
+use super::{owner, protect, sys};
+
+thread_local! {
+    static INI_CHANGED: Cell<bool> = const { Cell::new(true) };
+}
+
+pub fn with_hooks(module: ModuleBuilder) -> ModuleBuilder {
+    module
+        .startup_function(start)
+        .shutdown_function(stop)
+        .request_startup_function(begin_request)
+        .request_shutdown_function(wind_down)
+        .post_deactivate_function(end_request)
+        .info_function(describe)
+}
+
+extern "C" fn start(_: c_int, module: c_int) -> c_int {
+    let entries = crate::ini::ENTRIES.iter().map(|&(name, default, at_run_time)| {
+        let permission =
+            if at_run_time { IniEntryPermission::All } else { IniEntryPermission::System };
+        IniEntryDef { on_modify: Some(note_change), ..IniEntryDef::new(name, default, permission) }
+    });
+    IniEntryDef::register(entries.chain([IniEntryDef::end()]).collect::<Vec<_>>().leak(), module);
+    crate::classes::register();
+    0
+}
+
+extern "C" fn stop(_: c_int, module: c_int) -> c_int {
+    // SAFETY: PHP is shutting this module down.
+    unsafe { sys::zend_unregister_ini_entries(module) };
+    0
+}
+
+extern "C" fn begin_request(_: c_int, _: c_int) -> c_int {
+    owner::begin_request();
+    0
+}
+
+extern "C" fn wind_down(_: c_int, _: c_int) -> c_int {
+    let _ = protect(crate::wind_down);
+    0
+}
+
+/// Later than other modules' shutdown, where a session handler may still need its lock.
+extern "C" fn end_request() -> c_int {
+    crate::end_request();
+    owner::end_request();
+    0
+}
+
+extern "C" fn describe(module: *mut ModuleEntry) {
+    info_table_start!();
+    info_table_row!("Baton support", "enabled");
+    info_table_row!("Version", env!("CARGO_PKG_VERSION"));
+    info_table_end!();
+    // SAFETY: PHP passes this module's entry.
+    unsafe { sys::display_ini_entries(module) };
+}
+
+extern "C" fn note_change(
+    _: *mut sys::zend_ini_entry,
+    _: *mut sys::zend_string,
+    _: *mut c_void,
+    _: *mut c_void,
+    _: *mut c_void,
+    _: c_int,
+) -> c_int {
+    INI_CHANGED.set(true);
+    0
+}
+
+/// Calls `load` if an entry has changed since `load` last succeeded.
+#[inline]
+pub fn when_ini_changed<E>(load: impl FnOnce() -> Result<(), E>) -> Result<(), E> {
+    if INI_CHANGED.get() {
+        load()?;
+        INI_CHANGED.set(false);
+    }
+    Ok(())
+}
+
+pub fn ini_value(name: &CStr) -> Vec<u8> {
+    // SAFETY: Zend returns null or a C string, which is copied before it can change.
+    unsafe {
+        let value = sys::zend_ini_string(name.as_ptr(), name.count_bytes(), 0);
+        if value.is_null() { Vec::new() } else { CStr::from_ptr(value).to_bytes().into() }
+    }
+}

@@ -1,0 +1,122 @@
+//! PHP objects, and the Rust value that those of Baton's classes carry: their *payload*.
+//!
+//! The cycle collector cannot see into a payload. So a payload holds no PHP object, and a class
+//! that must keep one declares a private property for it.
+
+use std::any::Any;
+use std::cell::RefCell;
+use std::marker::PhantomData;
+use std::mem::offset_of;
+use std::ptr;
+use std::rc::Rc;
+use std::sync::OnceLock;
+
+use ext_php_rs::types::{ZendObject, Zval};
+use ext_php_rs::zend::ClassEntry;
+
+use super::{Flow, protect, sys};
+
+type Payload = RefCell<Option<Rc<dyn Any>>>;
+
+#[repr(C)]
+struct Carrier {
+    payload: Payload,
+    /// Last, since its properties extend past its end.
+    object: ZendObject,
+}
+
+const OFFSET: usize = offset_of!(Carrier, object);
+
+static HANDLERS: OnceLock<sys::zend_object_handlers> = OnceLock::new();
+
+/// The `create_object` of Baton's classes, which their subclasses inherit.
+pub(super) unsafe extern "C" fn create(class: *mut ClassEntry) -> *mut ZendObject {
+    let handlers = HANDLERS.get_or_init(|| sys::zend_object_handlers {
+        offset: OFFSET as _,
+        free_obj: Some(free),
+        clone_obj: None,
+        // SAFETY: the standard handlers are constant.
+        ..unsafe { sys::std_object_handlers }
+    });
+    // SAFETY: the shim allocates a whole `Carrier` and sets up its object; this adds the payload.
+    unsafe {
+        let carrier =
+            sys::baton_new_object(size_of::<Carrier>(), OFFSET, class, handlers).cast::<Carrier>();
+        (&raw mut (*carrier).payload).write(RefCell::new(None));
+        &raw mut (*carrier).object
+    }
+}
+
+unsafe extern "C" fn free(object: *mut ZendObject) {
+    // SAFETY: Zend passes a live object, once.
+    unsafe {
+        drop(Object::new(object).slot().and_then(RefCell::take));
+        sys::zend_object_std_dtor(object);
+    }
+}
+
+/// Not a reference: Zend changes the object meanwhile, and the payload lies outside it.
+#[derive(Clone, Copy)]
+pub struct Object<'a>(*mut ZendObject, PhantomData<&'a Zval>);
+
+impl<'a> Object<'a> {
+    /// # Safety
+    /// `object` must be live for `'a`.
+    pub(super) unsafe fn new(object: *mut ZendObject) -> Self {
+        Self(object, PhantomData)
+    }
+
+    pub fn of(value: &'a Zval) -> Option<Self> {
+        // SAFETY: the value is an object, and keeps it alive.
+        value.is_object().then(|| unsafe { Self::new(value.value.obj) })
+    }
+
+    pub fn is_a(self, class: &ClassEntry) -> bool {
+        // SAFETY: the object is live, and no PHP code runs meanwhile.
+        unsafe { &*self.0 }.instance_of(class)
+    }
+
+    #[inline]
+    fn slot(self) -> Option<&'a Payload> {
+        // SAFETY: the object is live. Only `create` gives one these handlers, and it puts the
+        // payload before it.
+        unsafe {
+            ptr::eq((*self.0).handlers, HANDLERS.get()?)
+                .then(|| &*self.0.byte_sub(OFFSET).cast::<Payload>())
+        }
+    }
+
+    /// `None` if the object has no payload, or one of another type.
+    #[inline]
+    pub fn payload<T: Any>(self) -> Option<Rc<T>> {
+        self.slot()?.borrow().clone()?.downcast().ok()
+    }
+
+    pub(super) fn set_payload(self, payload: Rc<dyn Any>) {
+        drop(self.slot().map(|slot| slot.replace(Some(payload))));
+    }
+
+    /// A property that `class` declares.
+    pub fn get(self, class: &ClassEntry, name: &str) -> Flow<Zval> {
+        let (class, mut scratch) = (ptr::from_ref(class).cast_mut(), Zval::new());
+        // SAFETY: Zend returns a live value: the property, a shared null, or `scratch`.
+        protect(|| unsafe {
+            let found = sys::zend_read_property(
+                class,
+                self.0,
+                name.as_ptr().cast(),
+                name.len(),
+                true,
+                &raw mut scratch,
+            );
+            (*found).dereference().shallow_clone()
+        })
+    }
+
+    pub fn set(self, class: &ClassEntry, name: &str, value: &Zval) -> Flow {
+        // SAFETY: all are live, and Zend takes its own reference to the value.
+        protect(|| unsafe {
+            sys::zend_update_property(class, self.0, name.as_ptr().cast(), name.len(), value)
+        })
+    }
+}

@@ -1,0 +1,278 @@
+/* What Zend offers only as macros and inline functions. sys.rs declares these for Rust. */
+
+#include "php.h"
+#include "zend_closures.h"
+#include "zend_exceptions.h"
+#include "zend_fibers.h"
+#include "zend_interfaces.h"
+#include "zend_weakrefs.h"
+
+/* Runs work(context). Returns false if a fatal error jumped out of it. */
+bool baton_protect(void (*work)(void *), void *context)
+{
+	volatile bool finished = false;
+	zend_try {
+		work(context);
+		finished = true;
+	} zend_end_try();
+	return finished;
+}
+
+zval *baton_argument(zend_execute_data *call, uint32_t number)
+{
+	return number <= ZEND_CALL_NUM_ARGS(call) ? ZEND_CALL_ARG(call, number) : NULL;
+}
+
+bool baton_check_arity(zend_execute_data *call)
+{
+	const zend_function *function = call->func;
+	uint32_t least = function->common.required_num_args;
+	uint32_t most = function->common.fn_flags & ZEND_ACC_VARIADIC ? UINT32_MAX : function->common.num_args;
+	if (UNEXPECTED(ZEND_CALL_NUM_ARGS(call) < least || ZEND_CALL_NUM_ARGS(call) > most)) {
+		zend_wrong_parameters_count_error(least, most);
+		return false;
+	}
+	if (UNEXPECTED(ZEND_CALL_INFO(call) & ZEND_CALL_HAS_EXTRA_NAMED_PARAMS)) {
+		zend_unexpected_extra_named_error();
+		return false;
+	}
+	return true;
+}
+
+enum { BATON_CALLABLE = 1, BATON_GENERATOR = 2, BATON_WANTS_ARGUMENT = 4 };
+
+/* Resolves a callable argument. Returns 0, having thrown, or a set of the flags above. */
+uint32_t baton_resolve(zval *callable, uint32_t number, zend_fcall_info_cache *cache)
+{
+	char *error = NULL;
+	if (UNEXPECTED(!zend_is_callable_ex(callable, NULL, 0, NULL, cache, &error))) {
+		zend_wrong_callback_error(number, error);
+		return 0;
+	}
+	const zend_function *body = cache->function_handler;
+	uint32_t flags = BATON_CALLABLE | (body->common.required_num_args ? BATON_WANTS_ARGUMENT : 0);
+	if (UNEXPECTED(body->common.fn_flags & ZEND_ACC_CALL_VIA_TRAMPOLINE)) {
+		const zend_class_entry *scope = body->common.scope;
+		body = scope == zend_ce_closure && cache->object ? zend_get_closure_method_def(cache->object)
+			: body->common.fn_flags & ZEND_ACC_STATIC ? scope->__callstatic : scope->__call;
+		/* A trampoline serves one call. Without it, each call resolves the callable anew. */
+		zend_release_fcall_info_cache(cache);
+	}
+	return flags | (body && body->common.fn_flags & ZEND_ACC_GENERATOR ? BATON_GENERATOR : 0);
+}
+
+/* Returns false after a fatal error. `result` is undefined after an exception. */
+bool baton_call(zval *callable, const zend_fcall_info_cache *resolved, zval *argument, zval *result)
+{
+	zend_fcall_info_cache cache = *resolved;
+	zend_fcall_info info = { .size = sizeof info, .retval = result, .params = argument, .param_count = argument != NULL };
+	ZVAL_COPY_VALUE(&info.function_name, callable);
+	volatile bool finished = false;
+	zend_try {
+		zend_call_function(&info, &cache);
+		if (UNEXPECTED(Z_ISREF_P(result))) {
+			zend_unwrap_reference(result);
+		}
+		finished = true;
+	} zend_end_try();
+	return finished;
+}
+
+void baton_to_closure(zval *callable, zval *closure)
+{
+	zend_call_method_with_1_params(NULL, zend_ce_closure, NULL, "fromcallable", closure, callable);
+}
+
+/* Whether the caller drops the result of `call` at once, or only tests it. */
+bool baton_result_is_discarded(const zend_execute_data *call)
+{
+	const zend_execute_data *caller = call->prev_execute_data;
+	if (!caller || !caller->func || !ZEND_USER_CODE(caller->func->type)) {
+		return false;
+	}
+	const zend_op *op = caller->opline;
+	if (op->opcode != ZEND_DO_FCALL && op->opcode != ZEND_DO_ICALL && op->opcode != ZEND_DO_FCALL_BY_NAME) {
+		return false;
+	}
+	if (op->result_type == IS_UNUSED) {
+		return true;
+	}
+	if (!(op->result_type & (IS_VAR | IS_TMP_VAR))) {
+		return false;
+	}
+	const zend_op *end = caller->func->op_array.opcodes + caller->func->op_array.last;
+	for (const zend_op *user = op + 1; user < end; user++) {
+		bool is_first = user->op1_type & (IS_VAR | IS_TMP_VAR) && user->op1.var == op->result.var;
+		bool is_second = user->op2_type & (IS_VAR | IS_TMP_VAR) && user->op2.var == op->result.var;
+		if (!is_first && !is_second) {
+			continue;
+		}
+		switch (user->opcode) {
+			case ZEND_FREE: case ZEND_BOOL: case ZEND_BOOL_NOT: case ZEND_BOOL_XOR:
+			case ZEND_JMPZ: case ZEND_JMPNZ: case ZEND_JMPZ_EX: case ZEND_JMPNZ_EX:
+#ifdef ZEND_JMPZNZ
+			case ZEND_JMPZNZ:
+#endif
+			case ZEND_IS_IDENTICAL: case ZEND_IS_NOT_IDENTICAL: case ZEND_IS_EQUAL: case ZEND_IS_NOT_EQUAL:
+			case ZEND_TYPE_CHECK: case ZEND_INSTANCEOF:
+				return true;
+			case ZEND_CAST:
+				return user->extended_value == _IS_BOOL;
+			default:
+				return false;
+		}
+	}
+	return false;
+}
+
+zend_object *baton_exception(void)
+{
+	return EG(exception);
+}
+
+/* exit() and the destruction of a Fiber unwind as exceptions, which nothing may replace. */
+bool baton_is_exiting(void)
+{
+	return EG(exception) && (zend_is_unwind_exit(EG(exception)) || zend_is_graceful_exit(EG(exception)));
+}
+
+bool baton_is_interrupted(void)
+{
+#if PHP_VERSION_ID >= 80200
+	return zend_atomic_bool_load_ex(&EG(vm_interrupt));
+#else
+	return EG(vm_interrupt);
+#endif
+}
+
+/* What the VM does between two opcodes: enforces the time limit, and runs signal handlers. */
+void baton_serve_interrupt(void)
+{
+#if PHP_VERSION_ID >= 80200
+	zend_atomic_bool_store_ex(&EG(vm_interrupt), false);
+	bool timed_out = zend_atomic_bool_load_ex(&EG(timed_out));
+#else
+	EG(vm_interrupt) = false;
+	bool timed_out = EG(timed_out);
+#endif
+	if (timed_out) {
+		zend_timeout();
+#ifdef ZEND_HAS_OOM
+	} else if (ZEND_HAS_OOM()) {
+		zend_handle_delayed_oom();
+#endif
+	} else if (zend_interrupt_function) {
+		zend_interrupt_function(EG(current_execute_data));
+	}
+}
+
+/* Each Fiber and each coroutine has a VM stack of its own. */
+const void *baton_vm_stack(void)
+{
+	zend_vm_stack page = EG(vm_stack);
+	while (page && page->prev) {
+		page = page->prev;
+	}
+	return page;
+}
+
+/* 0 outside a Fiber. Addresses are reused, so Fibers are numbered in a weak map. */
+zend_long baton_fiber_number(HashTable *numbers, zend_long unused_number)
+{
+	if (!EG(active_fiber)) {
+		return 0;
+	}
+	zend_object *fiber = &EG(active_fiber)->std;
+#if PHP_VERSION_ID >= 80200
+	zval *known = zend_hash_index_find(numbers, zend_object_to_weakref_key(fiber));
+#else
+	zval *known = zend_hash_index_find(numbers, (zend_ulong) fiber);
+#endif
+	if (known) {
+		return Z_LVAL_P(known);
+	}
+	zval number;
+	ZVAL_LONG(&number, unused_number);
+	zend_weakrefs_hash_add(numbers, fiber, &number);
+	return unused_number;
+}
+
+/* 0 outside a Swoole coroutine. */
+zend_long baton_coroutine_number(void)
+{
+	zend_class_entry *class = zend_hash_str_find_ptr(CG(class_table), ZEND_STRL("swoole\\coroutine"));
+	class = class ? class : zend_hash_str_find_ptr(CG(class_table), ZEND_STRL("openswoole\\coroutine"));
+	if (!class || class->type != ZEND_INTERNAL_CLASS) {
+		return 0;
+	}
+	zval number;
+	zend_call_method_with_0_params(NULL, class, NULL, "getcid", &number);
+	return Z_TYPE(number) == IS_LONG ? MAX(Z_LVAL(number), 0) : 0;
+}
+
+static bool is_in(const zend_class_entry *class, const char *namespace, size_t length)
+{
+	return class && ZSTR_LEN(class->name) > length && memcmp(ZSTR_VAL(class->name), namespace, length) == 0;
+}
+
+/* The application's file and line: beyond Baton's bridges, and the framework code that calls them. */
+zend_string *baton_site(uint32_t *line)
+{
+	const zend_execute_data *site = NULL;
+	for (const zend_execute_data *frame = EG(current_execute_data); frame; frame = frame->prev_execute_data) {
+		if (!frame->func || !ZEND_USER_CODE(frame->func->type)) {
+			continue;
+		}
+		const zend_class_entry *class = frame->func->common.scope;
+		bool is_framework = site && (is_in(class, ZEND_STRL("Illuminate\\"))
+			|| is_in(class, ZEND_STRL("Symfony\\")) || is_in(class, ZEND_STRL("think\\")));
+		site = frame;
+		if (!is_framework && !is_in(class, ZEND_STRL("Baton\\"))) {
+			break;
+		}
+	}
+	*line = site && site->opline ? site->opline->lineno : 0;
+	return site ? site->func->op_array.filename : NULL;
+}
+
+void *baton_new_object(size_t size, size_t offset, zend_class_entry *class, const zend_object_handlers *handlers)
+{
+	char *memory = zend_object_alloc(size, class);
+	zend_object *object = (zend_object *) (memory + offset);
+	zend_object_std_init(object, class);
+	object_properties_init(object, class);
+	object->handlers = handlers;
+	return memory;
+}
+
+/* NULL, having thrown, unless `resource` is an open stream. */
+php_stream *baton_stream(zval *resource)
+{
+	php_stream *stream;
+	php_stream_from_zval_no_verify(stream, resource);
+	return stream;
+}
+
+/* -1 unless the stream is a plain file. This cast leaves its buffers alone. */
+int baton_stream_descriptor(php_stream *stream)
+{
+	int descriptor = -1;
+	if (php_stream_is(stream, PHP_STREAM_IS_STDIO)) {
+		stream->ops->cast(stream, PHP_STREAM_AS_FD_FOR_SELECT, (void **) &descriptor);
+	}
+	return descriptor;
+}
+
+void baton_flush_if_open(zval *resource)
+{
+	php_stream *stream = zend_fetch_resource2_ex(resource, NULL, php_file_le_stream(), php_file_le_pstream());
+	if (stream && stream->flags & PHP_STREAM_FLAG_WAS_WRITTEN) {
+		php_stream_flush(stream);
+	}
+}
+
+/* Under ZTS the working directory is PHP's own, not the process's. */
+bool baton_working_directory(char *buffer, size_t size)
+{
+	return VCWD_GETCWD(buffer, size) != NULL;
+}

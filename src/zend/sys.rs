@@ -1,0 +1,84 @@
+//! The functions of `shim.c`, and those of Zend that `ext-php-rs` does not declare.
+
+use std::ffi::{c_char, c_int, c_void};
+
+pub use ext_php_rs::ffi::*;
+
+pub const GENERATOR: u32 = 2;
+pub const WANTS_ARGUMENT: u32 = 4;
+
+unsafe extern "C" {
+    pub fn baton_protect(work: extern "C" fn(*mut c_void), context: *mut c_void) -> bool;
+    pub fn baton_argument(call: *const zend_execute_data, number: u32) -> *mut zval;
+    pub fn baton_check_arity(call: *const zend_execute_data) -> bool;
+    pub fn baton_resolve(
+        callable: *const zval,
+        number: u32,
+        cache: *mut zend_fcall_info_cache,
+    ) -> u32;
+    pub fn baton_call(
+        callable: *const zval,
+        cache: *const zend_fcall_info_cache,
+        argument: *const zval,
+        result: *mut zval,
+    ) -> bool;
+    pub fn baton_to_closure(callable: *const zval, closure: *mut zval);
+    pub fn baton_result_is_discarded(call: *const zend_execute_data) -> bool;
+    pub safe fn baton_exception() -> *mut zend_object;
+    pub safe fn baton_is_exiting() -> bool;
+    pub safe fn baton_is_interrupted() -> bool;
+    pub fn baton_serve_interrupt();
+    pub safe fn baton_vm_stack() -> *const c_void;
+    pub fn baton_fiber_number(numbers: *mut HashTable, unused_number: i64) -> i64;
+    pub fn baton_coroutine_number() -> i64;
+    pub safe fn baton_site(line: &mut u32) -> *const zend_string;
+    pub fn baton_new_object(
+        size: usize,
+        offset: usize,
+        class: *mut zend_class_entry,
+        handlers: *const zend_object_handlers,
+    ) -> *mut c_void;
+    pub fn baton_stream(resource: *const zval) -> *mut c_void;
+    pub fn baton_stream_descriptor(stream: *mut c_void) -> c_int;
+    pub fn baton_flush_if_open(resource: *const zval);
+    pub fn baton_working_directory(buffer: *mut u8, size: usize) -> bool;
+
+    pub fn zend_parse_parameter(
+        flags: c_int,
+        number: u32,
+        argument: *mut zval,
+        format: *const c_char,
+        ...
+    ) -> c_int;
+    pub fn zend_argument_error(
+        class: *const zend_class_entry,
+        number: u32,
+        format: *const c_char,
+        ...
+    );
+    pub fn zend_zval_type_name(value: *const zval) -> *const c_char;
+    pub fn object_init_ex(value: *mut zval, class: *const zend_class_entry) -> c_int;
+    pub fn zend_update_property(
+        scope: *const zend_class_entry,
+        object: *mut zend_object,
+        name: *const c_char,
+        length: usize,
+        value: *const zval,
+    );
+    pub fn zend_clear_exception();
+    pub safe fn zend_fiber_switch_blocked() -> bool;
+    pub fn _zend_hash_init(
+        table: *mut HashTable,
+        size: u32,
+        destructor: *const c_void,
+        persistent: bool,
+    );
+    pub fn zend_hash_destroy(table: *mut HashTable);
+    pub fn zend_ini_string(name: *const c_char, length: usize, original: c_int) -> *const c_char;
+    pub fn zend_unregister_ini_entries(module: c_int);
+    pub fn display_ini_entries(module: *mut zend_module_entry);
+    pub fn php_check_open_basedir_ex(path: *const c_char, warn: c_int) -> c_int;
+
+    pub static spl_ce_RuntimeException: *const zend_class_entry;
+    pub static spl_ce_LogicException: *const zend_class_entry;
+}
