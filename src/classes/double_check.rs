@@ -11,7 +11,7 @@ use crate::zend::{self, Call, Callable, Class, Flow};
 pub static DOUBLE_CHECK: Class = Class::new("Baton\\DoubleCheck");
 
 /// Keeps `all()` from taking a DoubleCheck for a lock.
-struct Pending(std::rc::Rc<PhpLock>);
+struct Pending(PhpLock);
 
 pub fn register() {
     let methods =
@@ -21,7 +21,7 @@ pub fn register() {
 
 pub fn check(call: &Call) -> Flow<Zval> {
     let check = arguments::code(call, 1)?.to_closure()?;
-    DOUBLE_CHECK.carrier(std::rc::Rc::new(Pending(call.this()?)), &[("check", &check)])
+    DOUBLE_CHECK.carrier(Pending(call.this::<PhpLock>()?.clone()), &[("check", &check)])
 }
 
 fn then(call: &Call) -> Flow<Zval> {

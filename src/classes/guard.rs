@@ -1,7 +1,6 @@
 //! `Baton\Guard`.
 
 use std::cell::Cell;
-use std::rc::Rc;
 
 use baton_core::Guard;
 use ext_php_rs::flags::DataType;
@@ -10,14 +9,14 @@ use ext_php_rs::types::Zval;
 use super::exceptions::OrThrow;
 use super::lock::PhpLock;
 use crate::method;
-use crate::zend::{self, Call, Callable, Class, Flow};
+use crate::zend::{self, Call, Callable, Class, Flow, Object};
 
 pub static GUARD: Class = Class::new("Baton\\Guard");
 
 struct PhpGuard {
     /// The default, which names nothing, once it has ended.
     guard: Cell<Guard>,
-    lock: Rc<PhpLock>,
+    lock: PhpLock,
     /// The program has been told that the lock is lost.
     knows_of_loss: Cell<bool>,
 }
@@ -35,14 +34,6 @@ pub fn register() {
 }
 
 impl PhpGuard {
-    fn new(lock: &Rc<PhpLock>, guard: Guard) -> Rc<Self> {
-        Rc::new(Self {
-            guard: Cell::new(guard),
-            lock: Rc::clone(lock),
-            knows_of_loss: Cell::new(false),
-        })
-    }
-
     fn check(&self) -> baton_core::Result<()> {
         self.guard.get().check(&self.lock.lock).inspect_err(|_| self.knows_of_loss.set(true))
     }
@@ -52,7 +43,7 @@ impl PhpGuard {
     }
 }
 
-/// After a fatal error PHP frees objects without calling their destructors.
+/// During an exit and after a fatal error, the object is freed without its destructor.
 impl Drop for PhpGuard {
     fn drop(&mut self) {
         let _ = self.guard.get().release();
@@ -60,16 +51,17 @@ impl Drop for PhpGuard {
 }
 
 /// A Guard object that owns `guard`.
-pub fn wrap(lock: &Rc<PhpLock>, guard: Guard) -> Flow<Zval> {
-    GUARD.carrier(PhpGuard::new(lock, guard), &[])
+pub fn wrap(lock: &PhpLock, guard: Guard) -> Flow<Zval> {
+    let payload =
+        PhpGuard { guard: Cell::new(guard), lock: lock.clone(), knows_of_loss: Cell::new(false) };
+    GUARD.carrier(payload, &[])
 }
 
 /// Calls `code` with a Guard object that ends with the call. The caller releases `guard`.
-pub fn lend(lock: &Rc<PhpLock>, guard: Guard, code: &Callable) -> Flow<Zval> {
-    let payload = PhpGuard::new(lock, guard);
-    let object = GUARD.carrier(Rc::clone(&payload) as _, &[])?;
+pub fn lend(lock: &PhpLock, guard: Guard, code: &Callable) -> Flow<Zval> {
+    let object = wrap(lock, guard)?;
     let outcome = code.call(Some(&object));
-    payload.guard.take();
+    Object::of(&object).and_then(Object::payload::<PhpGuard>).map(|lent| lent.guard.take());
     outcome
 }
 

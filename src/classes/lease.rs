@@ -1,6 +1,5 @@
 //! `Baton\Lease`.
 
-use std::rc::Rc;
 use std::time::Duration;
 
 use baton_core::Lease;
@@ -35,7 +34,7 @@ pub fn create(call: &Call) -> Flow<Zval> {
     owner.map_or(Ok(()), |owner| arguments::check_length(call, 2, owner, 1))?;
     let lease = Lease::new(&call.this::<PhpLock>()?.lock, ttl.unwrap_or(Duration::MAX), owner)
         .or_throw()?;
-    LEASE.carrier(Rc::new(lease), &[])
+    LEASE.carrier(lease, &[])
 }
 
 fn acquire(call: &Call) -> Flow<Zval> {
@@ -49,5 +48,5 @@ fn try_acquire(call: &Call) -> Flow<Zval> {
 }
 
 fn answer(call: &Call, ask: fn(&Lease) -> baton_core::Result<bool>) -> Flow<Zval> {
-    zend::value(ask(&*call.this::<Lease>()?).or_throw()?)
+    zend::value(ask(call.this::<Lease>()?).or_throw()?)
 }

@@ -1,6 +1,5 @@
 //! `Baton\Lock`: the methods that every lock class shares.
 
-use std::rc::Rc;
 use std::time::Duration;
 
 use baton_core::{Guard, Lock};
@@ -17,6 +16,7 @@ use crate::zend::{self, Call, Callable, Class, Flow, Method, Parameter, Stop, St
 pub static LOCK: Class = Class::new("Baton\\Lock");
 
 /// The payload of a lock object.
+#[derive(Clone)]
 pub struct PhpLock {
     pub lock: Lock,
     /// The streams that it locks, which must be open before and are flushed after.
@@ -68,7 +68,7 @@ fn acquire(call: &Call) -> Flow<Zval> {
                        released at once. To run code only if the lock is free, use trySynchronized().";
         return Err(zend::throw(zend::logic_exception(), message));
     }
-    guard::wrap(&this, this.acquire(call, timeout)?)
+    guard::wrap(this, this.acquire(call, timeout)?)
 }
 
 /// A changed copy of `$this`.
@@ -84,7 +84,7 @@ pub fn derive(call: &Call, change: fn(&Lock) -> baton_core::Result<Lock>) -> Flo
 
 impl PhpLock {
     pub fn into_object(self) -> Flow<Zval> {
-        self.class.carrier(Rc::new(self), &[])
+        self.class.carrier(self, &[])
     }
 
     #[inline]
@@ -100,7 +100,7 @@ impl PhpLock {
 
     /// Calls `code`, lending it the Guard if it asks for an argument.
     #[inline]
-    pub fn call_with_guard(self: &Rc<Self>, code: &Callable, guard: Guard) -> Flow<Zval> {
+    pub fn call_with_guard(&self, code: &Callable, guard: Guard) -> Flow<Zval> {
         if code.wants_argument() { guard::lend(self, guard, code) } else { code.call(None) }
     }
 

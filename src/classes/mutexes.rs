@@ -60,6 +60,7 @@ pub fn register() {
         ], lease::LEASE.kind()),
         ],
     );
+    REDIS_MUTEX.hide_first_constructor_argument();
     register(&LOCK_SET, super::SEALED, &[super::private_constructor()]);
 }
 

@@ -27,7 +27,7 @@ pub fn run(call: &Call) -> Flow<Zval> {
     }
     let deadline = waiting(call, |_| Ok(Deadline::after(this.lock.timeout())))?;
     let guard = this.acquire(call, None)?;
-    this.finish(guard, persist(call, &this, &attempt, deadline))
+    this.finish(guard, persist(call, this, &attempt, deadline))
 }
 
 fn persist(call: &Call, this: &PhpLock, attempt: &Callable, deadline: Deadline) -> Flow<Zval> {

@@ -4,7 +4,6 @@ use std::any::Any;
 use std::ffi::{CStr, c_char};
 use std::marker::PhantomData;
 use std::ptr;
-use std::rc::Rc;
 
 use ext_php_rs::types::Zval;
 use ext_php_rs::zend::{ClassEntry, ExecuteData, ce};
@@ -154,17 +153,19 @@ impl<'a> Call<'a> {
         unsafe { Object::new((*self.frame).This.value.obj) }
     }
 
-    /// What the constructor gave `$this`. The callee may run the constructor again meanwhile.
+    /// What the constructor gave `$this`.
     #[inline]
-    pub fn this<T: Any>(&self) -> Flow<Rc<T>> {
+    pub fn this<T: Any>(&self) -> Flow<&T> {
         self.this_object().payload().ok_or_else(|| {
             throw(ce::error(), "The object is not initialized: its constructor was not called.")
         })
     }
 
     pub fn construct<T: Any>(&self, value: T) -> Flow<Zval> {
-        self.this_object().set_payload(Rc::new(value));
-        Ok(Zval::new())
+        match self.this_object().set_payload(value) {
+            true => Ok(Zval::new()),
+            false => Err(throw(ce::error(), "A lock cannot be constructed twice.")),
+        }
     }
 }
 

@@ -10,6 +10,8 @@ pub struct Callable<'a> {
     value: &'a Zval,
     cache: MaybeUninit<sys::zend_fcall_info_cache>,
     flags: u32,
+    /// An array may refer to its object by reference, and lose it before the call.
+    _object: Option<Zval>,
 }
 
 impl<'a> Callable<'a> {
@@ -21,7 +23,14 @@ impl<'a> Callable<'a> {
         let mut resolve = || unsafe { sys::baton_resolve(value, number, cache.as_mut_ptr()) };
         // Only a name can run an autoloader.
         let flags = if value.is_object() { resolve() } else { protect(resolve)? };
-        if flags == 0 { Err(Stop::Thrown) } else { Ok(Self { value, cache, flags }) }
+        if flags == 0 {
+            return Err(Stop::Thrown);
+        }
+        let object = value
+            .array()
+            .and_then(|parts| parts.get_index(0))
+            .map(|object| object.dereference().shallow_clone());
+        Ok(Self { value, cache, flags, _object: object })
     }
 
     pub fn is_generator(&self) -> bool {

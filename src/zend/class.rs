@@ -3,7 +3,7 @@
 use std::any::Any;
 use std::cell::Cell;
 use std::ptr;
-use std::rc::Rc;
+
 use std::sync::atomic::{AtomicPtr, Ordering};
 
 use ext_php_rs::args::Arg;
@@ -184,6 +184,11 @@ impl Class {
         self.entry.store(PASSED.get().cast_mut(), Ordering::Relaxed);
     }
 
+    pub fn hide_first_constructor_argument(&self) {
+        // SAFETY: the module is starting, and the class has a constructor.
+        unsafe { sys::baton_hide_first_argument(self.entry()) };
+    }
+
     /// An object with these properties, made without its constructor.
     pub fn object(&self, properties: &[(&str, &Zval)]) -> Flow<Zval> {
         let mut value = Zval::new();
@@ -198,9 +203,9 @@ impl Class {
     }
 
     /// As `object`, with a payload.
-    pub fn carrier(&self, payload: Rc<dyn Any>, properties: &[(&str, &Zval)]) -> Flow<Zval> {
+    pub fn carrier(&self, payload: impl Any, properties: &[(&str, &Zval)]) -> Flow<Zval> {
         let value = self.object(properties)?;
-        Object::of(&value).inspect(|object| object.set_payload(payload));
+        Object::of(&value).map(|object| object.set_payload(payload));
         Ok(value)
     }
 }

@@ -46,15 +46,17 @@ extern "C" fn begin_request(_: c_int, _: c_int) -> c_int {
     0
 }
 
+/// Lets go of PHP's values while they can still be destroyed.
 extern "C" fn wind_down(_: c_int, _: c_int) -> c_int {
-    let _ = protect(crate::wind_down);
+    let _ = protect(|| drop((crate::caller::replace_sleep(None), owner::take_fibers())));
     0
 }
 
 /// Later than other modules' shutdown, where a session handler may still need its lock.
 extern "C" fn end_request() -> c_int {
-    crate::end_request();
-    owner::end_request();
+    // Those that were made after `wind_down` have gone with the request's objects.
+    std::mem::forget((crate::caller::replace_sleep(None), owner::take_fibers()));
+    baton_core::end_request();
     0
 }
 

@@ -4,11 +4,11 @@
 //! that must keep one declares a private property for it.
 
 use std::any::Any;
-use std::cell::RefCell;
+use std::cell::OnceCell;
 use std::marker::PhantomData;
 use std::mem::offset_of;
 use std::ptr;
-use std::rc::Rc;
+
 use std::sync::OnceLock;
 
 use ext_php_rs::types::{ZendObject, Zval};
@@ -16,7 +16,8 @@ use ext_php_rs::zend::ClassEntry;
 
 use super::{Flow, protect, sys};
 
-type Payload = RefCell<Option<Rc<dyn Any>>>;
+/// Set once, so that methods can borrow it while they run PHP code.
+type Payload = OnceCell<Box<dyn Any>>;
 
 #[repr(C)]
 struct Carrier {
@@ -34,6 +35,8 @@ pub(super) unsafe extern "C" fn create(class: *mut ClassEntry) -> *mut ZendObjec
     let handlers = HANDLERS.get_or_init(|| sys::zend_object_handlers {
         offset: OFFSET as _,
         free_obj: Some(free),
+        dtor_obj: Some(destroy),
+        compare: Some(compare),
         clone_obj: None,
         // SAFETY: the standard handlers are constant.
         ..unsafe { sys::std_object_handlers }
@@ -42,15 +45,31 @@ pub(super) unsafe extern "C" fn create(class: *mut ClassEntry) -> *mut ZendObjec
     unsafe {
         let carrier =
             sys::baton_new_object(size_of::<Carrier>(), OFFSET, class, handlers).cast::<Carrier>();
-        (&raw mut (*carrier).payload).write(RefCell::new(None));
+        (&raw mut (*carrier).payload).write(OnceCell::new());
         &raw mut (*carrier).object
     }
 }
 
-unsafe extern "C" fn free(object: *mut ZendObject) {
-    // SAFETY: Zend passes a live object, once.
+/// Zend hides an exit from `__destruct`, whose exception would then cancel it.
+unsafe extern "C" fn destroy(object: *mut ZendObject) {
+    // SAFETY: Zend passes a live object, which has a class.
     unsafe {
-        drop(Object::new(object).slot().and_then(RefCell::take));
+        let is_ours = (*(*object).ce).type_ as u32 == sys::INTERNAL_CLASS;
+        if !(is_ours && sys::baton_is_exiting()) {
+            sys::zend_objects_destroy_object(object);
+        }
+    }
+}
+
+/// Locks have no properties, so `==` would find them all equal. It is reached only for two objects.
+extern "C" fn compare(_: *mut Zval, _: *mut Zval) -> std::ffi::c_int {
+    1
+}
+
+unsafe extern "C" fn free(object: *mut ZendObject) {
+    // SAFETY: Zend passes an object from `create`, none of whose methods will run again.
+    unsafe {
+        object.byte_sub(OFFSET).cast::<Payload>().replace(OnceCell::new());
         sys::zend_object_std_dtor(object);
     }
 }
@@ -88,12 +107,13 @@ impl<'a> Object<'a> {
 
     /// `None` if the object has no payload, or one of another type.
     #[inline]
-    pub fn payload<T: Any>(self) -> Option<Rc<T>> {
-        self.slot()?.borrow().clone()?.downcast().ok()
+    pub fn payload<T: Any>(self) -> Option<&'a T> {
+        self.slot()?.get()?.downcast_ref()
     }
 
-    pub(super) fn set_payload(self, payload: Rc<dyn Any>) {
-        drop(self.slot().map(|slot| slot.replace(Some(payload))));
+    /// Returns `false` if it has one already.
+    pub(super) fn set_payload(self, payload: impl Any) -> bool {
+        self.slot().is_some_and(|slot| slot.set(Box::new(payload)).is_ok())
     }
 
     /// A property that `class` declares.

@@ -2,8 +2,10 @@
 
 use std::cell::Cell;
 use std::ffi::c_void;
-use std::mem::MaybeUninit;
+
 use std::ptr;
+
+use ext_php_rs::types::Zval;
 
 use super::{Flow, protect, sys};
 
@@ -12,8 +14,8 @@ pub const REQUEST: u64 = 0;
 
 thread_local! {
     static MAIN_STACK: Cell<*const c_void> = const { Cell::new(ptr::null()) };
-    /// Zend removes a Fiber from this map when it frees the Fiber.
-    static FIBERS: Cell<*mut sys::HashTable> = const { Cell::new(ptr::null_mut()) };
+    /// The WeakMap of the Fibers' numbers.
+    static FIBERS: Cell<Zval> = Cell::default();
     static LAST_FIBER: Cell<u32> = const { Cell::new(0) };
 }
 
@@ -21,25 +23,9 @@ pub(super) fn begin_request() {
     MAIN_STACK.set(sys::baton_vm_stack());
 }
 
-/// Runs after Zend has freed the request's objects and weak references.
-pub(super) fn end_request() {
-    let fibers = FIBERS.replace(ptr::null_mut());
-    if !fibers.is_null() {
-        // SAFETY: `fibers` made the table in a box, and nothing refers to it any more.
-        unsafe {
-            sys::zend_hash_destroy(fibers);
-            drop(Box::from_raw(fibers.cast::<MaybeUninit<sys::HashTable>>()));
-        }
-    }
-}
-
-fn fibers() -> *mut sys::HashTable {
-    if FIBERS.get().is_null() {
-        FIBERS.set(Box::into_raw(Box::<sys::HashTable>::new_uninit()).cast());
-        // SAFETY: this sets up the fresh memory, as a table outside the request's heap.
-        unsafe { sys::_zend_hash_init(FIBERS.get(), 0, ptr::null(), true) };
-    }
-    FIBERS.get()
+/// The map, for the end of the request to dispose of.
+pub(super) fn take_fibers() -> Zval {
+    FIBERS.take()
 }
 
 #[inline]
@@ -50,11 +36,13 @@ pub fn current() -> Flow<u64> {
 
 /// Odd for a Fiber or a Swoole coroutine. Any other coroutine is known by its stack's address.
 fn on_own_stack(stack: *const c_void) -> Flow<u64> {
-    let (fibers, unused) = (fibers(), LAST_FIBER.get() % u32::MAX + 1);
-    // SAFETY: `fibers` is a table, which `end_request` keeps until Zend is done with it.
-    let (fiber, coroutine) = protect(|| unsafe {
-        (sys::baton_fiber_number(fibers, unused.into()), sys::baton_coroutine_number())
-    })?;
+    let (mut fibers, unused) = (FIBERS.take(), LAST_FIBER.get() % u32::MAX + 1);
+    // SAFETY: `fibers` is null or this request's map.
+    let numbers = protect(|| unsafe {
+        (sys::baton_fiber_number(&raw mut fibers, unused.into()), sys::baton_coroutine_number())
+    });
+    FIBERS.set(fibers);
+    let (fiber, coroutine) = numbers?;
     if fiber == i64::from(unused) {
         LAST_FIBER.set(unused);
     }

@@ -5,7 +5,7 @@
 #include "zend_exceptions.h"
 #include "zend_fibers.h"
 #include "zend_interfaces.h"
-#include "zend_weakrefs.h"
+#include "zend_attributes.h"
 
 /* Runs work(context). Returns false if a fatal error jumped out of it. */
 bool baton_protect(void (*work)(void *), void *context)
@@ -53,7 +53,8 @@ uint32_t baton_resolve(zval *callable, uint32_t number, zend_fcall_info_cache *c
 	uint32_t flags = BATON_CALLABLE | (body->common.required_num_args ? BATON_WANTS_ARGUMENT : 0);
 	if (UNEXPECTED(body->common.fn_flags & ZEND_ACC_CALL_VIA_TRAMPOLINE)) {
 		const zend_class_entry *scope = body->common.scope;
-		body = scope == zend_ce_closure && cache->object ? zend_get_closure_method_def(cache->object)
+		body = !scope ? NULL
+			: scope == zend_ce_closure && cache->object ? zend_get_closure_method_def(cache->object)
 			: body->common.fn_flags & ZEND_ACC_STATIC ? scope->__callstatic : scope->__call;
 		/* A trampoline serves one call. Without it, each call resolves the callable anew. */
 		zend_release_fcall_info_cache(cache);
@@ -116,6 +117,13 @@ bool baton_result_is_discarded(const zend_execute_data *call)
 			case ZEND_IS_IDENTICAL: case ZEND_IS_NOT_IDENTICAL: case ZEND_IS_EQUAL: case ZEND_IS_NOT_EQUAL:
 			case ZEND_TYPE_CHECK: case ZEND_INSTANCEOF:
 				return true;
+			case ZEND_QM_ASSIGN: case ZEND_JMP_SET: case ZEND_COALESCE:
+				/* These pass the value on. */
+				if (user->result_type & (IS_VAR | IS_TMP_VAR)) {
+					op = user;
+					continue;
+				}
+				return false;
 			case ZEND_CAST:
 				return user->extended_value == _IS_BOOL;
 			default:
@@ -176,24 +184,23 @@ const void *baton_vm_stack(void)
 	return page;
 }
 
-/* 0 outside a Fiber. Addresses are reused, so Fibers are numbered in a weak map. */
-zend_long baton_fiber_number(HashTable *numbers, zend_long unused_number)
+/* 0 outside a Fiber. Addresses are reused, so Fibers are numbered in a WeakMap, made on first need. */
+zend_long baton_fiber_number(zval *numbers, zend_long unused_number)
 {
 	if (!EG(active_fiber)) {
 		return 0;
 	}
-	zend_object *fiber = &EG(active_fiber)->std;
-#if PHP_VERSION_ID >= 80200
-	zval *known = zend_hash_index_find(numbers, zend_object_to_weakref_key(fiber));
-#else
-	zval *known = zend_hash_index_find(numbers, (zend_ulong) fiber);
-#endif
-	if (known) {
-		return Z_LVAL_P(known);
+	if (Z_TYPE_P(numbers) != IS_OBJECT) {
+		object_init_ex(numbers, zend_hash_str_find_ptr(CG(class_table), ZEND_STRL("weakmap")));
 	}
-	zval number;
+	zend_object *map = Z_OBJ_P(numbers);
+	zval fiber, number;
+	ZVAL_OBJ(&fiber, &EG(active_fiber)->std);
+	if (map->handlers->has_dimension(map, &fiber, false)) {
+		return zval_get_long(map->handlers->read_dimension(map, &fiber, BP_VAR_R, &number));
+	}
 	ZVAL_LONG(&number, unused_number);
-	zend_weakrefs_hash_add(numbers, fiber, &number);
+	map->handlers->write_dimension(map, &fiber, &number);
 	return unused_number;
 }
 
@@ -235,6 +242,16 @@ zend_string *baton_site(uint32_t *line)
 	return site ? site->func->op_array.filename : NULL;
 }
 
+/* Keeps a constructor's first argument out of traces, also of errors that precede its handler. */
+void baton_hide_first_argument(zend_class_entry *class)
+{
+#if PHP_VERSION_ID >= 80200
+	zend_add_parameter_attribute(class->constructor, 0, zend_ce_sensitive_parameter->name, 0);
+#else
+	(void) class;
+#endif
+}
+
 void *baton_new_object(size_t size, size_t offset, zend_class_entry *class, const zend_object_handlers *handlers)
 {
 	char *memory = zend_object_alloc(size, class);
@@ -267,7 +284,14 @@ void baton_flush_if_open(zval *resource)
 {
 	php_stream *stream = zend_fetch_resource2_ex(resource, NULL, php_file_le_stream(), php_file_le_pstream());
 	if (stream && stream->flags & PHP_STREAM_FLAG_WAS_WRITTEN) {
+		/* A pending exception would keep the stream's filters from running. */
+		zend_object *pending = EG(exception);
+		EG(exception) = NULL;
 		php_stream_flush(stream);
+		if (pending) {
+			zend_clear_exception();
+			EG(exception) = pending;
+		}
 	}
 }
 

@@ -4,6 +4,7 @@ use std::ffi::{c_char, c_int, c_void};
 
 pub use ext_php_rs::ffi::*;
 
+pub const INTERNAL_CLASS: u32 = 1;
 pub const GENERATOR: u32 = 2;
 pub const WANTS_ARGUMENT: u32 = 4;
 
@@ -29,7 +30,7 @@ unsafe extern "C" {
     pub safe fn baton_is_interrupted() -> bool;
     pub fn baton_serve_interrupt();
     pub safe fn baton_vm_stack() -> *const c_void;
-    pub fn baton_fiber_number(numbers: *mut HashTable, unused_number: i64) -> i64;
+    pub fn baton_fiber_number(numbers: *mut zval, unused_number: i64) -> i64;
     pub fn baton_coroutine_number() -> i64;
     pub safe fn baton_site(line: &mut u32) -> *const zend_string;
     pub fn baton_new_object(
@@ -38,6 +39,7 @@ unsafe extern "C" {
         class: *mut zend_class_entry,
         handlers: *const zend_object_handlers,
     ) -> *mut c_void;
+    pub fn baton_hide_first_argument(class: *const zend_class_entry);
     pub fn baton_stream(resource: *const zval) -> *mut c_void;
     pub fn baton_stream_descriptor(stream: *mut c_void) -> c_int;
     pub fn baton_flush_if_open(resource: *const zval);
@@ -67,13 +69,7 @@ unsafe extern "C" {
     );
     pub fn zend_clear_exception();
     pub safe fn zend_fiber_switch_blocked() -> bool;
-    pub fn _zend_hash_init(
-        table: *mut HashTable,
-        size: u32,
-        destructor: *const c_void,
-        persistent: bool,
-    );
-    pub fn zend_hash_destroy(table: *mut HashTable);
+    pub fn zend_objects_destroy_object(object: *mut zend_object);
     pub fn zend_ini_string(name: *const c_char, length: usize, original: c_int) -> *const c_char;
     pub fn zend_unregister_ini_entries(module: c_int);
     pub fn display_ini_entries(module: *mut zend_module_entry);

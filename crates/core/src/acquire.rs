@@ -15,6 +15,8 @@ use crate::time::{Deadline, show};
 
 /// A signal that lands just before a sleep does not end it, so no sleep is longer than this.
 const LONGEST_SLEEP: Duration = Duration::from_millis(100);
+/// How long a single try waits out a stall, as when the latch's holder was preempted.
+const GRACE: Duration = Duration::from_millis(500);
 /// A suspended waiter cannot be woken. It looks after this long for each place in its line.
 const NAP_PER_PLACE: Duration = Duration::from_micros(500);
 const LONGEST_NAP_IN_FRONT: Duration = Duration::from_millis(10);
@@ -32,11 +34,30 @@ pub trait Caller {
     fn owner(&self) -> u64;
     fn site(&self) -> Site<'_>;
     /// Whether the caller can wait without blocking its thread.
-    fn can_suspend(&self) -> bool;
+    fn can_suspend(&self) -> bool {
+        false
+    }
     /// Lets the thread's other owners run for about `time`. An error ends the wait.
-    fn suspend(&self, time: Duration) -> Result<()>;
+    fn suspend(&self, _time: Duration) -> Result<()> {
+        Ok(())
+    }
     /// Runs pending signal handlers. An error ends the wait.
-    fn serve_interrupts(&self) -> Result<()>;
+    fn serve_interrupts(&self) -> Result<()> {
+        Ok(())
+    }
+}
+
+/// A plain thread: one owner, whose waits block and are never interrupted.
+pub struct Thread;
+
+impl Caller for Thread {
+    fn owner(&self) -> u64 {
+        0
+    }
+
+    fn site(&self) -> Site<'_> {
+        Site::default()
+    }
 }
 
 /// Takes `lock`, waiting for at most `timeout`, or for the lock's own.
@@ -111,7 +132,7 @@ impl<C: Caller> Acquisition<'_, C> {
 
     fn take_in_order(&self) -> Result<Guard> {
         self.deadline();
-        let route = Registry::with(|registry| self.lock.route(registry.settings()))?;
+        let route = self.lock.route()?;
         let guard = Registry::with(Registry::open_guard);
         for part in &route {
             self.take(part, Some(guard))?;
@@ -126,7 +147,12 @@ impl<C: Caller> Acquisition<'_, C> {
             self.deadline();
         }
         let queue = self.timeout != Some(Duration::ZERO);
-        let asked = Asked { owner: self.caller.owner(), site: self.caller.site(), queue };
+        let asked = Asked {
+            owner: self.caller.owner(),
+            site: self.caller.site(),
+            queue,
+            blocks: &|| queue && !self.caller.can_suspend(),
+        };
         let (guard, taken) = Registry::with(|registry| {
             let guard = guard.unwrap_or_else(|| registry.open_guard());
             (guard, registry.take(guard, part, &asked))
@@ -197,13 +223,16 @@ impl<C: Caller> Acquisition<'_, C> {
 
     #[cold]
     fn retry(&self, mut error: Error) -> Result<Guard> {
-        let mut retries = 0;
+        let (mut retries, grace) = (0, Deadline::after(GRACE));
         loop {
             let deadline = self.deadline();
             let in_time = !deadline.has_passed();
             match error.kind() {
                 Kind::Stalled if in_time => {
                     back_off(Duration::from_millis(2), 0, deadline, self.caller)?
+                }
+                Kind::Stalled if self.timeout().is_zero() && !grace.has_passed() => {
+                    back_off(Duration::from_millis(2), 0, grace, self.caller)?
                 }
                 Kind::QueueFull | Kind::Unavailable if in_time && retries < self.lock.retries => {
                     back_off(Duration::from_millis(25), retries, deadline, self.caller)?;

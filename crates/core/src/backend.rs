@@ -15,11 +15,20 @@ pub(crate) struct Request<'a> {
     pub claims: &'a [Claim],
     /// Unique within the thread.
     pub owner: u64,
-    /// The owner may hold other locks, so it may pass waiters and it may be part of a deadlock.
-    pub nested: bool,
+    pub nesting: Nesting,
     /// Whether to queue if the claims cannot be granted at once.
     pub queue: bool,
     pub site: Site<'a>,
+}
+
+/// The holds that cannot end while a request waits. It passes the waiters that those hold up,
+/// and only through those can it be part of a deadlock.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) enum Nesting {
+    None,
+    Owner,
+    /// The wait blocks the thread, and with it all of the thread's owners.
+    Thread,
 }
 
 pub(crate) enum Entry<T> {
@@ -99,7 +108,7 @@ pub(crate) enum Place {
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Rank {
     Table,
-    File(crate::os::FileId),
+    File(flock::Rank),
     Redis(redis::Rank),
 }
 
@@ -142,10 +151,10 @@ impl Place {
         })
     }
 
-    pub fn rank(&self, claim: &Claim, settings: &Settings) -> Result<Rank> {
+    pub fn rank(&self, claim: &Claim) -> Result<Rank> {
         Ok(match self {
             Self::Table { .. } => Rank::Table,
-            Self::File(file) => Rank::File(file.identify(settings)?),
+            Self::File(file) => Rank::File(file.rank(claim)),
             Self::Redis(keyspace) => Rank::Redis(keyspace.rank(claim)?),
         })
     }

@@ -19,7 +19,7 @@ mod settings;
 mod table;
 mod time;
 
-pub use acquire::{Caller, Site, acquire, back_off, try_acquire};
+pub use acquire::{Caller, Site, Thread, acquire, back_off, try_acquire};
 pub use error::{Error, Kind, Result, quote};
 pub use lock::{Limits, Lock};
 pub use redis::Lease;

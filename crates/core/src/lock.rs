@@ -13,7 +13,6 @@ use crate::error::{Result, fail, quote};
 use crate::flock::LockFile;
 use crate::redis::Keyspace;
 use crate::registry::Registry;
-use crate::settings::Settings;
 
 /// The options that table and Redis locks have in common.
 #[derive(Debug, Clone, Copy)]
@@ -148,10 +147,10 @@ impl Lock {
 
     /// The parts in the order that all processes take them in, with those joined that one place
     /// can grant in one step.
-    pub(crate) fn route(&self, settings: &Settings) -> Result<Parts> {
+    pub(crate) fn route(&self) -> Result<Parts> {
         let mut ranked = Vec::with_capacity(self.parts.len());
         for part in &self.parts {
-            ranked.push((part.place.rank(&part.claims[0], settings)?, Rc::clone(part)));
+            ranked.push((part.place.rank(&part.claims[0])?, Rc::clone(part)));
         }
         ranked.sort_by(|a, b| a.0.cmp(&b.0));
         let groups = ranked.chunk_by(|a, b| a.0 == b.0);

@@ -17,6 +17,8 @@ pub(crate) fn show(duration: Duration) -> String {
 pub struct Deadline(Option<Instant>);
 
 impl Deadline {
+    pub const NEVER: Self = Self(None);
+
     pub fn after(timeout: Duration) -> Self {
         Self(Instant::now().checked_add(timeout))
     }

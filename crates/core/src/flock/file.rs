@@ -2,9 +2,11 @@
 //!
 //! The holder of a path marks its file as in use (see [`Presence`]), and Baton neither creates nor
 //! enters a successor until the mark is gone. Other programs do not know of marks, and a stream
-//! has no directory to mark: those cases end as a lost lock.
+//! has no directory to mark. So it is a lost lock if a path leads to another file at the release,
+//! or if a stream's file is deleted.
 
 use std::cell::{Cell, RefCell};
+use std::ffi::OsString;
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -12,9 +14,9 @@ use std::sync::Arc;
 use rustix::fs::{FileType, FlockOperation, Mode, OFlags};
 use rustix::io::Errno;
 
+use crate::claim::{self, Claim};
 use crate::error::{Error, Result, fail, quote_path};
 use crate::os::{self, FileId, Presence, PrivateFd};
-use crate::settings::Settings;
 
 /// How many files a thread keeps open between uses.
 const MOST_IDLE: usize = 8;
@@ -24,6 +26,10 @@ const FLAGS: OFlags = OFlags::CLOEXEC.union(OFlags::NOCTTY).union(OFlags::NONBLO
 thread_local! {
     static IDLE: Cell<usize> = const { Cell::new(0) };
 }
+
+/// No two objects are joined into one request. Of two for one file the writer comes first, and
+/// the other then re-enters it.
+pub(crate) type Rank = (Option<FileId>, Option<OsString>, bool, *const LockFile);
 
 pub(crate) struct LockFile {
     path: PathBuf,
@@ -37,6 +43,8 @@ pub(crate) struct LockFile {
 pub(super) struct Open {
     pub descriptor: Arc<PrivateFd>,
     pub id: FileId,
+    /// Without links.
+    path: PathBuf,
     presence: Option<Presence>,
     /// No earlier file of this name is in use. None can come back into use.
     is_settled: bool,
@@ -114,13 +122,12 @@ impl LockFile {
         .map(FileId::from)
     }
 
-    /// As `id_now`, creating the file if need be.
-    pub fn identify(&self, settings: &Settings) -> Result<FileId> {
-        match self.id_now() {
-            Some(id) => Ok(id),
-            None => (self.open(settings.group.as_deref())?.map(|open| open.id))
-                .ok_or_else(|| fail!(Stalled, "{} was deleted, and is still held", self.label())),
-        }
+    /// Goes by the directory and the name, which stay when the file is deleted and made anew.
+    pub fn rank(&self, claim: &Claim) -> Rank {
+        let path = resolve(&self.path);
+        let directory =
+            path.parent().and_then(|parent| rustix::fs::stat(parent).ok()).map(FileId::from);
+        (directory, path.file_name().map(Into::into), claim.mode == claim::Mode::SHARED, self)
     }
 
     pub fn is(&self, held: &Self) -> bool {
@@ -162,10 +169,11 @@ impl LockFile {
         ) {
             return Err(fail!(Unavailable, "it is neither a regular file nor a directory"));
         }
-        self.latest.replace(Some((stat.into(), path)));
+        self.latest.replace(Some((stat.into(), path.clone())));
         Ok(Some(Open {
             descriptor: Arc::new(descriptor),
             id: stat.into(),
+            path,
             presence,
             is_settled: false,
         }))
@@ -196,7 +204,11 @@ impl LockFile {
     pub(super) fn check_hold(&self, open: &Open) -> Result<bool> {
         match (self.id_now(), &open.presence) {
             (Some(id), _) if id == open.id => Ok(true),
-            (None, Some(presence)) if presence.is_in_place() => Ok(false),
+            (None, Some(presence))
+                if presence.is_in_place() && resolve(&self.path) == open.path =>
+            {
+                Ok(false)
+            }
             _ => Err(fail!(
                 Lost,
                 "the file was deleted or replaced, so another process could lock its successor"

@@ -9,7 +9,7 @@ use std::time::Duration;
 use rustix::fs::FlockOperation;
 use rustix::io::Errno;
 
-pub(crate) use file::LockFile;
+pub(crate) use file::{LockFile, Rank};
 
 use self::file::{Open, Standing};
 use self::helper::Helper;
@@ -105,12 +105,15 @@ impl Ticket {
 
 impl backend::Ticket for Ticket {
     fn wait(&mut self, limit: Duration) -> Result<bool> {
-        if let Some(helper) = &self.helper {
-            if !helper.wait(limit) {
+        if let Some((helper, open)) = self.helper.as_ref().zip(self.open.as_ref()) {
+            if helper.wait(limit) {
+                // The open file has the lock now, so the attempt below succeeds.
+                self.helper = None;
+            } else if self.file.is_current(open) {
                 return Ok(false);
+            } else {
+                self.leave()?;
             }
-            // The open file has the lock now, so the attempt below succeeds.
-            self.helper = None;
         }
         match (self.attempt()?, &mut self.open) {
             (Attempt::Granted, _) => return Ok(true),

@@ -6,7 +6,7 @@
 
 use std::cell::Cell;
 use std::collections::BTreeSet;
-use std::os::fd::{AsFd, BorrowedFd, IntoRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, IntoRawFd, OwnedFd, RawFd};
 use std::sync::atomic::{AtomicPtr, AtomicU32, Ordering};
 use std::sync::{Mutex, MutexGuard, Once, PoisonError};
 
@@ -70,7 +70,12 @@ impl PrivateFd {
     pub fn open(open: impl FnOnce() -> rustix::io::Result<OwnedFd>) -> rustix::io::Result<Self> {
         watch_forks();
         let mut private = descriptors();
-        let raw = open()?.into_raw_fd();
+        let mut opened = open()?;
+        // A daemon closes its standard streams, and its `echo` would then write to this file.
+        if opened.as_raw_fd() < 3 {
+            opened = rustix::io::fcntl_dupfd_cloexec(&opened, 3)?;
+        }
+        let raw = opened.into_raw_fd();
         private.insert(raw);
         Ok(Self { raw, generation: generation() })
     }

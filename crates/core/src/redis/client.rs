@@ -15,6 +15,7 @@ use crate::error::{Error, Result, fail};
 use crate::os;
 use crate::time::Deadline;
 
+const ASK_SENTINEL_EVERY: Duration = Duration::from_secs(1);
 const SETTLING_PAUSE: Duration = Duration::from_millis(20);
 
 /// One thread's connections to one Redis.
@@ -33,6 +34,7 @@ pub(super) struct Client {
     pub inbox: HashMap<Token, Option<Notice>>,
     /// How many calls were sent to a server that may have carried them out unseen.
     pub unanswered: u64,
+    outage: Option<(Address, Deadline)>,
 }
 
 impl Client {
@@ -46,6 +48,7 @@ impl Client {
             latest: endpoint.addresses[0].clone(),
             inbox: HashMap::new(),
             unanswered: 0,
+            outage: None,
             endpoint,
         }
     }
@@ -77,20 +80,49 @@ impl Client {
     }
 
     pub fn run(&mut self, slot: u16, call: Call, deadline: Deadline) -> Result<Value> {
-        Ok(self.run_all(slot, &[call], deadline)?.remove(0))
+        Ok(self.run_all(slot, &mut [call], deadline)?.remove(0))
     }
 
-    /// Runs calls whose keys are in `slot`. Replies that grant something wait for the replicas.
-    pub fn run_all(&mut self, slot: u16, calls: &[Call], deadline: Deadline) -> Result<Vec<Value>> {
+    /// Runs calls whose keys are in `slot`, and waits for the replicas if a reply must last.
+    pub fn run_all(
+        &mut self,
+        slot: u16,
+        calls: &mut [Call],
+        deadline: Deadline,
+    ) -> Result<Vec<Value>> {
         let unanswered = self.unanswered;
-        self.persevere(deadline, |client, patience| {
-            if client.unanswered != unanswered && !calls.iter().all(Call::is_repeatable) {
-                return Err(Failure::Refused(
-                    "its reply was lost, so the outcome is unknown".into(),
-                ));
+        let replies = self.persevere(deadline, |client, tries_left| {
+            if client.unanswered != unanswered {
+                if !calls.iter().all(Call::is_repeatable) {
+                    return Err(Failure::Refused(
+                        "its reply was lost, so the outcome is unknown".into(),
+                    ));
+                }
+                calls.iter_mut().for_each(|call| call.is_in_doubt = true);
             }
-            client.deliver(slot, calls, deadline, patience)
-        })
+            client.deliver(slot, calls, deadline, tries_left)
+        });
+        if replies.is_err() {
+            self.outage = self.primary(slot).cloned().map(|address| (address, self.allowance()));
+        } else if self.is_down(slot) {
+            self.outage = None;
+        }
+        replies
+    }
+
+    /// Whether the server for `slot` has just failed, so that another try would only take time.
+    pub fn is_down(&self, slot: u16) -> bool {
+        (self.outage.as_ref())
+            .is_some_and(|(address, end)| self.primary(slot) == Some(address) && !end.has_passed())
+    }
+
+    /// Whether the replicas have what was last written to `slot`.
+    pub fn replicate(&mut self, slot: u16, deadline: Deadline) -> bool {
+        let Some(address) = self.primary(slot).cloned() else { return false };
+        let is_sound =
+            self.nodes.get_mut(&address).is_some_and(|node| node.replicate(deadline).is_ok());
+        self.collect(&address, is_sound);
+        is_sound
     }
 
     /// Tries again once after a broken connection, and while the servers settle. The first try
@@ -123,7 +155,9 @@ impl Client {
         deadline: Deadline,
         tries_left: usize,
     ) -> Outcome<Vec<Value>> {
-        if self.topology.is_none() || self.is_topology_stale {
+        if self.is_topology_stale
+            || self.topology.as_ref().is_none_or(|known| known.expires.has_passed())
+        {
             self.discover(deadline)?;
         }
         // Until the calls succeed.
@@ -141,7 +175,8 @@ impl Client {
                 Some(("MOVED", _)) if is_cluster => break,
                 _ => {
                     let replies: Outcome<_> = replies.into_iter().map(accepted).collect();
-                    self.is_topology_stale = matches!(replies, Err(Failure::Unsettled(_)));
+                    self.is_topology_stale = matches!(replies, Err(Failure::Unsettled(_)))
+                        || !self.nodes.contains_key(&address);
                     if self.is_topology_stale && !is_cluster {
                         self.nodes.remove(&address);
                     }
@@ -163,12 +198,13 @@ impl Client {
         let node = self.connect(address, deadline)?;
         let patience = deadline.share(tries_left);
         let replies = node.run(calls, asking, patience).and_then(|replies| {
-            if calls.iter().zip(&replies).any(|(call, reply)| call.grants(reply)) {
+            if calls.iter().zip(&replies).any(|(call, reply)| call.must_last(reply)) {
                 node.replicate(patience)?;
             }
             Ok(replies)
         });
-        self.collect(address, replies.is_ok());
+        let is_sound = replies.is_ok() && !node.may_be_deposed;
+        self.collect(address, is_sound);
         self.unanswered += u64::from(replies.is_err());
         replies
     }
@@ -198,7 +234,7 @@ impl Client {
             }
         }
         if !is_sound {
-            self.nodes.remove(address);
+            self.nodes.remove(address).into_iter().for_each(|node| node.connection.abort());
             self.is_topology_stale = true;
         }
     }
@@ -252,17 +288,24 @@ impl Client {
     fn ask_seed(&mut self, seed: &Address, deadline: Deadline) -> Outcome<Topology> {
         self.latest.clone_from(seed);
         let endpoint = Arc::clone(&self.endpoint);
-        let address = match &endpoint.service {
+        let (address, has_replica) = match &endpoint.service {
             Some(service) => topology::ask_sentinel(seed, service, &endpoint, deadline)?,
-            None => seed.clone(),
+            None => (seed.clone(), false),
         };
         let node = self.connect(&address, deadline)?;
         if node.is_cluster {
             Topology::of_cluster(&mut node.connection, &address, deadline)
         } else if endpoint.service.is_none() && endpoint.addresses.len() > 1 {
             Err(Failure::Refused("the URL names several hosts, but this is no Cluster, and each would grant the lock".into()))
+        } else if has_replica && node.replicas == 0 && endpoint.replicas.is_none() {
+            self.nodes.remove(&address);
+            Err(Failure::Unsettled("its replica has left it, perhaps to be promoted".into()))
         } else {
-            Ok(Topology::single(address, node.identity.clone()))
+            // Without a replica to miss, only the Sentinels can tell that the primary is deposed.
+            let is_blind = endpoint.service.is_some() && node.replicas == 0;
+            let expires =
+                if is_blind { Deadline::after(ASK_SENTINEL_EVERY) } else { Deadline::NEVER };
+            Ok(Topology::single(address, node.identity.clone(), expires))
         }
     }
 }

@@ -7,13 +7,15 @@
 use std::io::{self, Read, Write};
 use std::time::Duration;
 
-use redis::{Cmd, Parser, PushKind, RedisError, Value};
+use redis::{Cmd, Parser, PushKind, Value};
 
 use super::socket::Socket;
 use super::tls;
 use super::url::{Address, Credentials, Tls};
 use crate::error::escape;
 use crate::time::Deadline;
+
+pub(super) const CLOSED: &str = "it closed the connection";
 
 /// Why an exchange failed.
 pub(super) enum Failure {
@@ -38,25 +40,6 @@ impl From<io::Error> for Failure {
     fn from(error: io::Error) -> Self {
         Self::Broken(error.to_string())
     }
-}
-
-impl From<RedisError> for Failure {
-    fn from(error: RedisError) -> Self {
-        Self::Broken(match error.is_io_error() {
-            true if error.is_connection_dropped()
-                && io_kind(&error) == Some(io::ErrorKind::UnexpectedEof) =>
-            {
-                "it closed the connection".into()
-            }
-            true => error.to_string(),
-            // The parser's message quotes what it was sent.
-            false => "it does not answer as Redis does".into(),
-        })
-    }
-}
-
-fn io_kind(error: &RedisError) -> Option<io::ErrorKind> {
-    std::error::Error::source(error)?.downcast_ref::<io::Error>().map(io::Error::kind)
 }
 
 /// A reply's error code and the rest of its text.
@@ -99,16 +82,37 @@ trait Duplex: Read + Write {}
 impl<T: Read + Write> Duplex for T {}
 
 impl Stream {
-    fn until(&mut self, deadline: Deadline, is_interruptible: bool) -> &mut dyn Duplex {
-        let socket = match self {
+    fn socket(&mut self) -> &mut Socket {
+        match self {
             Self::Plain(socket) => socket,
             Self::Secure(stream) => &mut stream.sock,
-        };
+        }
+    }
+
+    fn until(&mut self, deadline: Deadline, is_interruptible: bool) -> &mut dyn Duplex {
+        let socket = self.socket();
         (socket.deadline, socket.is_interruptible) = (deadline, is_interruptible);
         match self {
             Self::Plain(socket) => socket,
             Self::Secure(stream) => stream,
         }
+    }
+}
+
+/// Keeps the error of a read, which the parser would obscure.
+struct Witness<'a> {
+    stream: &'a mut dyn Duplex,
+    error: Option<io::Error>,
+}
+
+impl Read for Witness<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let error = match self.stream.read(buffer) {
+            Ok(0) => io::Error::other(CLOSED),
+            Ok(length) => return Ok(length),
+            Err(error) => error,
+        };
+        Err(self.error.insert(error).kind().into())
     }
 }
 
@@ -167,6 +171,11 @@ impl Connection {
         ))
     }
 
+    /// Closes a connection that failed.
+    pub fn abort(mut self) {
+        self.stream.socket().disown();
+    }
+
     pub fn ask(&mut self, command: &Cmd, deadline: Deadline) -> Outcome<Value> {
         self.send([command], deadline)?;
         self.receive(deadline)
@@ -187,7 +196,7 @@ impl Connection {
     /// The next reply. Messages that come before it are kept.
     pub fn receive(&mut self, deadline: Deadline) -> Outcome<Value> {
         loop {
-            let value = self.parser.parse_value(self.stream.until(deadline, false))?;
+            let value = self.next_value(deadline, false)?;
             if let Some(reply) = self.sort_out(value) {
                 return Ok(reply);
             }
@@ -197,19 +206,29 @@ impl Connection {
     /// Takes in the messages that have come, waiting up to `limit`, or a signal, for the first.
     pub fn listen(&mut self, limit: Duration) -> Outcome<()> {
         loop {
-            match self.parser.parse_value(self.stream.until(Deadline::after(limit), true)) {
+            match self.next_value(Deadline::after(limit), true) {
                 Ok(value) => {
                     if self.sort_out(value).is_some() {
                         return Err(Failure::Broken("it sent a reply to no command".into()));
                     }
                 }
-                Err(error) if io_kind(&error) == Some(io::ErrorKind::WouldBlock) => return Ok(()),
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => return Ok(()),
                 Err(error) => return Err(error.into()),
             }
             if !limit.is_zero() {
                 return Ok(());
             }
         }
+    }
+
+    /// The parser keeps half a value, so a read that would block can be taken up again.
+    fn next_value(&mut self, deadline: Deadline, is_interruptible: bool) -> io::Result<Value> {
+        let mut reader =
+            Witness { stream: self.stream.until(deadline, is_interruptible), error: None };
+        // The parser's own message would quote what it was sent.
+        (self.parser.parse_value(&mut reader)).map_err(|_| {
+            reader.error.unwrap_or_else(|| io::Error::other("it does not answer as Redis does"))
+        })
     }
 
     fn sort_out(&mut self, value: Value) -> Option<Value> {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use redis::{Cmd, InfoDict, Value, cmd};
 
-use super::connection::{Connection, Failure, Outcome, accepted, error_in, read};
+use super::connection::{CLOSED, Connection, Failure, Outcome, accepted, error_in, read};
 use super::script::{self, Call};
 use super::url::{Address, Endpoint};
 use crate::os;
@@ -24,6 +24,8 @@ pub(super) struct Node {
     pub identity: String,
     /// How many replicas must have a grant.
     pub replicas: u32,
+    /// A replica has left, perhaps to be promoted. The primary must be found anew.
+    pub may_be_deposed: bool,
     /// Whether the user may run `INFO`.
     is_informed: bool,
     recount: Deadline,
@@ -47,8 +49,9 @@ impl Node {
             is_cluster: false,
             identity: address.to_string(),
             replicas: endpoint.replicas.unwrap_or(0),
+            may_be_deposed: false,
             is_informed: false,
-            recount: Deadline::after(Duration::MAX),
+            recount: Deadline::NEVER,
         };
         if endpoint.database != 0 {
             accepted(node.connection.ask(cmd("SELECT").arg(endpoint.database), deadline)?)?;
@@ -66,7 +69,10 @@ impl Node {
             [&*cmd("HELLO").arg(3), &*cmd("INFO").arg("server"), &*cmd("INFO").arg("replication")],
             deadline,
         )?;
-        let hello = connection.receive(deadline)?;
+        let hello = connection.receive(deadline).map_err(|failure| match failure.cause() {
+            CLOSED => Failure::Broken(format!("{CLOSED}. If it is a proxy that knows no HELLO, add ?proxy=1 to the URL")),
+            _ => failure,
+        })?;
         if let Some(("NOAUTH" | "DENIED", _)) = error_in(&hello) {
             return accepted(hello).map(drop);
         }
@@ -146,26 +152,26 @@ impl Node {
         }
         if recounts {
             let reply = self.connection.receive(deadline)?;
-            self.recount_replicas(reply)?;
+            self.recount_replicas(reply);
         }
         Ok(replies)
     }
 
-    /// A replica that has left may have been promoted, so the primary must be found anew.
-    fn recount_replicas(&mut self, reply: Value) -> Outcome<()> {
+    fn recount_replicas(&mut self, reply: Value) {
         self.recount = Deadline::after(RECOUNT_EVERY);
         let found = match self.is_informed {
             true => read(reply).map_or(self.replicas, |info| count_replicas(&info)),
             false => read(reply).unwrap_or(0).max(self.replicas),
         };
-        if found < std::mem::replace(&mut self.replicas, found) {
-            return Err(Failure::Unsettled("a replica has left it".into()));
-        }
-        Ok(())
+        self.may_be_deposed |= found < self.replicas;
+        self.replicas = found;
     }
 
     /// Waits until the replicas have all that this connection wrote.
     pub fn replicate(&mut self, deadline: Deadline) -> Outcome<()> {
+        if self.may_be_deposed {
+            return Err(Failure::Unsettled("a replica has left it".into()));
+        }
         if self.replicas == 0 {
             return Ok(());
         }

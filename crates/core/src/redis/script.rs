@@ -44,6 +44,12 @@ impl Token {
         Self(random, count)
     }
 
+    /// Lets one thread act as several.
+    #[cfg(test)]
+    pub fn continue_from(random: u64, count: u64) {
+        ORIGIN.set(Some((os::generation(), random, count)));
+    }
+
     /// The token of the `owner` that made this request.
     pub fn owner(self, owner: u64) -> Self {
         Self(self.0, owner)
@@ -59,6 +65,8 @@ pub(super) enum Command {
     Acquire,
     Renew,
     Release,
+    /// A release by the watchdog.
+    LateRelease,
     ReleaseKey,
     ForceRelease,
     RefreshKey,
@@ -71,13 +79,22 @@ pub(super) struct Call {
     keys: Arc<Keys>,
     /// One more key that the script may look at.
     pub extra_key: Option<Vec<u8>>,
+    /// An earlier call for this request went unanswered, and may yet arrive.
+    pub is_in_doubt: bool,
     token: Token,
     arguments: Vec<Vec<u8>>,
 }
 
 impl Call {
     pub fn new(command: Command, keys: &Arc<Keys>, token: Token) -> Self {
-        Self { command, keys: Arc::clone(keys), extra_key: None, token, arguments: Vec::new() }
+        Self {
+            command,
+            keys: Arc::clone(keys),
+            extra_key: None,
+            is_in_doubt: false,
+            token,
+            arguments: Vec::new(),
+        }
     }
 
     pub fn with(mut self, argument: impl ToRedisArgs) -> Self {
@@ -90,10 +107,11 @@ impl Call {
         self.command != Command::ForceRelease
     }
 
-    /// Whether the caller will rely on `reply` to keep others out.
-    pub fn grants(&self, reply: &Value) -> bool {
+    /// Whether what `reply` reports must survive a failover.
+    pub fn must_last(&self, reply: &Value) -> bool {
         match (self.command, reply) {
-            (Command::Renew | Command::RefreshKey, Value::Int(1)) => true,
+            (Command::Renew | Command::RefreshKey | Command::ReleaseKey, Value::Int(1)) => true,
+            (Command::LateRelease, Value::Int(_)) => true,
             (Command::Acquire, Value::Array(fields)) => {
                 matches!(fields.first(), Some(Value::BulkString(word)) if word == b"granted")
             }
@@ -121,7 +139,7 @@ pub(super) fn command(call: &Call, channel: &str, with_source: bool) -> Cmd {
     let name = match call.command {
         Command::Acquire => "acquire",
         Command::Renew => "renew",
-        Command::Release => "release",
+        Command::Release | Command::LateRelease => "release",
         Command::ReleaseKey | Command::ForceRelease => "release_key",
         Command::RefreshKey => "refresh_key",
         Command::Inspect => "inspect",
@@ -138,7 +156,12 @@ pub(super) fn command(call: &Call, channel: &str, with_source: bool) -> Cmd {
         .arg(index)
         .arg(locks)
         .arg(&call.extra_key);
-    command.arg(channel).arg(name).arg(call.token.text()).arg(&call.arguments);
+    command
+        .arg(channel)
+        .arg(call.is_in_doubt)
+        .arg(name)
+        .arg(call.token.text())
+        .arg(&call.arguments);
     command
 }
 

@@ -74,6 +74,11 @@ impl Socket {
         Ok(socket)
     }
 
+    /// Makes closing it discard what is unsent, which the kernel would deliver after a partition.
+    pub fn disown(&self) {
+        let _ = sockopt::set_socket_linger(&self.descriptor, Some(std::time::Duration::ZERO));
+    }
+
     fn await_ready(&self, event: PollFlags) -> io::Result<()> {
         loop {
             let timeout = os::timespec(self.deadline.left());

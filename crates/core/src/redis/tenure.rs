@@ -11,6 +11,7 @@ use redis::Value;
 use super::keys::Keys;
 use super::script::{Call, Command, Token};
 use super::url::Endpoint;
+use crate::claim::Claim;
 use crate::error::{Result, fail};
 
 pub(super) const KEY_GONE: &str = "its key was deleted, or Redis lost it";
@@ -19,6 +20,7 @@ const EXPIRED: &str = "its lease ran out before Redis could renew it";
 pub(super) struct Tenure {
     pub endpoint: Arc<Endpoint>,
     pub keys: Arc<Keys>,
+    pub claims: Vec<Claim>,
     pub token: Token,
     pub ttl: Duration,
     /// The end of the lease, or why it is lost.
@@ -31,13 +33,27 @@ fn surely_before(sent: Instant, lease: Duration) -> Instant {
 }
 
 impl Tenure {
-    pub fn new(endpoint: &Arc<Endpoint>, keys: Keys, ttl: Duration) -> Self {
-        let (endpoint, keys) = (Arc::clone(endpoint), Arc::new(keys));
-        Self { endpoint, keys, token: Token::fresh(), ttl, standing: Mutex::new(Err(EXPIRED)) }
+    pub fn new(endpoint: &Arc<Endpoint>, keys: Keys, claims: &[Claim], ttl: Duration) -> Self {
+        let (endpoint, keys, claims) = (Arc::clone(endpoint), Arc::new(keys), claims.to_vec());
+        Self {
+            endpoint,
+            keys,
+            claims,
+            token: Token::fresh(),
+            ttl,
+            standing: Mutex::new(Err(EXPIRED)),
+        }
     }
 
     pub fn call(&self, command: Command) -> Call {
-        Call::new(command, &self.keys, self.token)
+        let mut call = Call::new(command, &self.keys, self.token);
+        call.is_in_doubt = command == Command::LateRelease;
+        match command {
+            Command::Release | Command::LateRelease => {
+                self.claims.iter().fold(call, |call, claim| call.with(&*claim.name))
+            }
+            _ => call,
+        }
     }
 
     fn standing(&self) -> MutexGuard<'_, std::result::Result<Instant, &'static str>> {

@@ -13,8 +13,8 @@ use super::script::{self, Answer, Call, Command, Notice, WAITER_LIFE};
 use super::server::Server;
 use super::tenure::{KEY_GONE, Tenure};
 use super::{Keyspace, watchdog};
-use crate::backend::{self, Entry, Request, queue_full};
-use crate::claim::Claim;
+use crate::backend::{self, Entry, Nesting, Request, queue_full};
+
 use crate::error::{Error, Result, fail};
 use crate::os;
 use crate::time::Deadline;
@@ -28,18 +28,21 @@ const POLL: Duration = Duration::from_millis(4);
 const CONFIRM_AFTER: Duration = Duration::from_millis(100);
 
 pub(crate) struct Ticket {
-    server: Rc<Server>,
-    tenure: Arc<Tenure>,
+    pub(super) server: Rc<Server>,
+    pub(super) tenure: Arc<Tenure>,
     /// A lease's owner. A lease is not renewed, so its hand-off is confirmed before it counts.
     value: Option<Vec<u8>>,
     fence: Option<u64>,
+    /// The client's count of unanswered calls before this request.
+    unanswered: u64,
+    /// The identity of the server that granted it.
+    granted_by: Option<String>,
     waiting: Waiting,
 }
 
 struct Waiting {
-    claims: Vec<Claim>,
     owner: u64,
-    nested: bool,
+    nesting: Nesting,
     queue: bool,
     site: Vec<u8>,
     arrival: Option<u64>,
@@ -52,7 +55,7 @@ struct Waiting {
     outage: Option<Error>,
 }
 
-enum Progress {
+pub(super) enum Progress {
     Granted,
     Queued,
     Busy,
@@ -65,16 +68,23 @@ impl Ticket {
         if keyspace.lease_owner.is_none() {
             watchdog::start()?;
         }
-        let Request { claims, owner, nested, queue, site } = *request;
+        let Request { claims, owner, nesting, queue, site } = *request;
+        let unanswered = keyspace.server.client().unanswered;
         let mut ticket = Self {
             server: Rc::clone(&keyspace.server),
-            tenure: Arc::new(Tenure::new(&keyspace.server.client().endpoint, keys, keyspace.ttl)),
+            tenure: Arc::new(Tenure::new(
+                &keyspace.server.client().endpoint,
+                keys,
+                claims,
+                keyspace.ttl,
+            )),
             value: keyspace.lease_owner.as_deref().map(Vec::from),
             fence: None,
+            unanswered,
+            granted_by: None,
             waiting: Waiting {
-                claims: claims.to_vec(),
                 owner,
-                nested,
+                nesting,
                 queue,
                 site: [site.file, format!(":{}", site.line).as_bytes()].concat(),
                 arrival: None,
@@ -86,14 +96,12 @@ impl Ticket {
                 outage: None,
             },
         };
-        let unanswered = ticket.server.client().unanswered;
+
         let progress = ticket.beat(deadline);
         if !matches!(progress, Ok(Progress::Queued)) {
             ticket.server.client().inbox.remove(&ticket.tenure.token);
         }
-        if progress.is_err()
-            && (ticket.server.client().unanswered != unanswered || ticket.waiting.beat > 1)
-        {
+        if progress.is_err() && (ticket.is_in_doubt() || ticket.waiting.beat > 1) {
             watchdog::release_later(&ticket.tenure);
         }
         Ok(match progress? {
@@ -103,29 +111,37 @@ impl Ticket {
         })
     }
 
+    fn is_in_doubt(&self) -> bool {
+        self.server.client().unanswered != self.unanswered
+    }
+
+    fn current_server(&self) -> Option<String> {
+        self.server.client().node(self.tenure.keys.slot).map(|node| node.identity.clone())
+    }
+
     fn acquire_call(&self) -> Call {
         let Self { tenure, waiting, .. } = self;
         let arrival = waiting.arrival.map(|arrival| arrival.to_string()).unwrap_or_default();
+        let nesting = match waiting.nesting {
+            Nesting::None => "",
+            Nesting::Owner => "owner",
+            Nesting::Thread => "thread",
+        };
         let mut call = (tenure.call(Command::Acquire))
-            .with((
-                waiting.beat,
-                script::milliseconds(tenure.ttl),
-                waiting.queue,
-                arrival,
-                waiting.nested,
-            ))
+            .with((waiting.beat, script::milliseconds(tenure.ttl), waiting.queue, arrival, nesting))
             .with((
                 tenure.token.owner(waiting.owner).text(),
                 self.value.as_deref().unwrap_or_default(),
             ))
             .with((os::host_name(), std::process::id(), &waiting.site))
-            .with(script::claim_arguments(&waiting.claims));
+            .with(script::claim_arguments(&tenure.claims));
+        call.is_in_doubt = self.is_in_doubt();
         call.extra_key.clone_from(&waiting.lease_key);
         call
     }
 
     /// Asks for the lock, or for the place in its queue.
-    fn beat(&mut self, deadline: Deadline) -> Result<Progress> {
+    pub(super) fn beat(&mut self, deadline: Deadline) -> Result<Progress> {
         loop {
             (self.waiting.beat, self.waiting.sent) = (self.waiting.beat + 1, Instant::now());
             let (call, slot) = (self.acquire_call(), self.tenure.keys.slot);
@@ -170,7 +186,7 @@ impl Ticket {
                 }
                 Answer::Busy { .. } => return Ok(Progress::Busy),
                 Answer::Full(at) => {
-                    return Err(queue_full(waiting.claims.get(at).unwrap_or(&waiting.claims[0])));
+                    return Err(queue_full(&self.tenure.claims[at % self.tenure.claims.len()]));
                 }
             }
         }
@@ -182,7 +198,7 @@ impl Ticket {
         if age > lease / 2 {
             return false;
         }
-        self.fence = Some(fence);
+        (self.fence, self.granted_by) = (Some(fence), self.current_server());
         self.server.client().inbox.remove(&self.tenure.token);
         if self.value.is_none() {
             self.tenure.begin(self.waiting.sent, lease);
@@ -258,25 +274,29 @@ impl backend::Ticket for Ticket {
     }
 
     fn leave(&mut self) -> Result<()> {
-        let Self { tenure, waiting, .. } = &*self;
+        let (tenure, slot) = (&self.tenure, self.tenure.keys.slot);
         let covered = self.fence.map(|_| tenure.check());
         watchdog::forget(tenure.token);
+        let mut call = tenure.call(Command::Release);
+        call.is_in_doubt = self.is_in_doubt();
         let mut client = self.server.client();
         client.inbox.remove(&tenure.token);
-        // A connection that a restart closed must not pass for a lost reply.
-        client.listen(tenure.keys.slot, Duration::ZERO);
+        // A connection that was closed before the call must not pass for a lost reply.
+        client.listen(slot, Duration::ZERO);
         let (unanswered, deadline) = (client.unanswered, client.allowance());
-        let reply = match &waiting.outage {
-            None => client.run(tenure.keys.slot, tenure.call(Command::Release), deadline).ok(),
-            Some(_) => None,
-        };
-        if reply.is_none() {
+        let reply = if client.is_down(slot) { None } else { client.run(slot, call, deadline).ok() };
+        if reply.is_none() || !client.replicate(slot, deadline) {
             watchdog::release_later(tenure);
         }
-        // After a lost reply, the first try may be what removed the key.
-        let was_gone = reply == Some(Value::Int(0)) && client.unanswered == unanswered;
-        covered.map_or(Ok(()), |covered| {
-            covered.and(if was_gone { Err(fail!(Lost, "{KEY_GONE}")) } else { Ok(()) })
-        })
+        let was_resent = client.unanswered != unanswered;
+        drop(client);
+        // The key may also have gone after the code ended: by the first try, or by its TTL.
+        let was_gone = reply == Some(Value::Int(0))
+            && !(was_resent && self.granted_by == self.current_server())
+            && tenure.check().is_ok();
+        match covered {
+            Some(Ok(())) if was_gone => Err(fail!(Lost, "{KEY_GONE}")),
+            covered => covered.unwrap_or(Ok(())),
+        }
     }
 }

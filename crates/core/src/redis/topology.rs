@@ -14,12 +14,14 @@ pub(super) struct Topology {
     /// The same in every process, however it spells the URL.
     pub identity: String,
     pub is_cluster: bool,
+    /// When it must be asked for again, even if nothing fails.
+    pub expires: Deadline,
     primaries: Vec<(RangeInclusive<u16>, Address)>,
 }
 
 impl Topology {
-    pub fn single(address: Address, identity: String) -> Self {
-        Self { identity, is_cluster: false, primaries: vec![(0..=u16::MAX, address)] }
+    pub fn single(address: Address, identity: String, expires: Deadline) -> Self {
+        Self { identity, is_cluster: false, expires, primaries: vec![(0..=u16::MAX, address)] }
     }
 
     /// Asks `node`, a member of a Cluster, which primary has which slots.
@@ -42,6 +44,7 @@ impl Topology {
         Ok(Self {
             identity: ids.into_iter().min().unwrap_or_default(),
             is_cluster: true,
+            expires: Deadline::NEVER,
             primaries,
         })
     }
@@ -69,13 +72,14 @@ pub(super) fn redirection(details: &str, asked: &Address) -> Option<Address> {
     Some(beside(asked, host, port.parse().ok()?))
 }
 
-/// During a failover the old primary still takes writes, which will be lost. So there is none.
+/// The primary, and whether a replica is thought to follow it. During a failover the old primary
+/// still takes writes, which will be lost, so there is none.
 pub(super) fn ask_sentinel(
     sentinel: &Address,
     service: &str,
     endpoint: &Endpoint,
     deadline: Deadline,
-) -> Outcome<Address> {
+) -> Outcome<(Address, bool)> {
     let mut connection = Connection::open(
         sentinel,
         endpoint.tls.as_ref(),
@@ -97,5 +101,10 @@ pub(super) fn ask_sentinel(
     if field("flags").contains("failover_in_progress") {
         return Err(Failure::Unsettled("a failover is in progress".into()));
     }
-    Ok(Address::Tcp(field("ip"), field("port").parse().unwrap_or(0)))
+    let replicas = connection.ask(cmd("SENTINEL").arg("REPLICAS").arg(service), deadline)?;
+    let has_replica = read::<Vec<HashMap<String, String>>>(replicas)?.iter().any(|replica| {
+        let is = |name, value| replica.get(name).is_some_and(|found| found == value);
+        is("flags", "slave") && is("master-link-status", "ok")
+    });
+    Ok((Address::Tcp(field("ip"), field("port").parse().unwrap_or(0)), has_replica))
 }

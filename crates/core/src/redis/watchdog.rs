@@ -59,7 +59,7 @@ pub(super) fn start() -> Result<()> {
 }
 
 pub(super) fn renew_from(due: Instant, tenure: &Arc<Tenure>) {
-    let pointless = Deadline::after(Duration::MAX);
+    let pointless = Deadline::NEVER;
     WATCHDOG.get().add(Job { tenure: Arc::clone(tenure), command: Command::Renew, due, pointless });
 }
 
@@ -73,7 +73,7 @@ pub(super) fn release_later(tenure: &Arc<Tenure>) {
     if WATCHDOG.get().agenda().jobs.len() < MOST_JOBS && start().is_ok() {
         WATCHDOG.get().add(Job {
             tenure: Arc::clone(tenure),
-            command: Command::Release,
+            command: Command::LateRelease,
             due,
             pointless,
         });
@@ -98,9 +98,17 @@ impl Watchdog {
         let mut clients: Vec<Client> = Vec::new();
         loop {
             let mut jobs = self.await_jobs();
-            jobs.sort_by_key(|job| (Arc::as_ptr(&job.tenure.endpoint), job.tenure.keys.slot));
+            jobs.sort_by_key(|job| {
+                (
+                    job.command != Command::Renew,
+                    Arc::as_ptr(&job.tenure.endpoint),
+                    job.tenure.keys.slot,
+                )
+            });
             let together = |a: &Job, b: &Job| {
-                a.tenure.endpoint == b.tenure.endpoint && a.tenure.keys.slot == b.tenure.keys.slot
+                a.command == b.command
+                    && a.tenure.endpoint == b.tenure.endpoint
+                    && a.tenure.keys.slot == b.tenure.keys.slot
             };
             // A server that hangs costs one wait a round, however many locks it has.
             let mut silent = HashSet::new();
@@ -156,10 +164,10 @@ impl Watchdog {
 
     /// Returns whether the server answered.
     fn work(&self, client: &mut Client, batch: &[Job]) -> bool {
-        let calls: Vec<_> = batch.iter().map(|job| job.tenure.call(job.command)).collect();
+        let mut calls: Vec<_> = batch.iter().map(|job| job.tenure.call(job.command)).collect();
         let sent = Instant::now();
-        let deadline = Deadline::after(self.time_to_spare(client, &batch[0].tenure));
-        let Ok(replies) = client.run_all(batch[0].tenure.keys.slot, &calls, deadline) else {
+        let deadline = Deadline::after(self.time_to_spare(&batch[0]));
+        let Ok(replies) = client.run_all(batch[0].tenure.keys.slot, &mut calls, deadline) else {
             return false;
         };
         for (job, reply) in batch.iter().zip(replies) {
@@ -169,20 +177,13 @@ impl Watchdog {
         true
     }
 
-    /// How long one server may take without endangering the holds on another.
-    fn time_to_spare(&self, client: &Client, own: &Tenure) -> Duration {
-        let is_elsewhere = |other: &Tenure| {
-            other.endpoint != own.endpoint
-                || client.primary(other.keys.slot) != client.primary(own.keys.slot)
-        };
+    /// How long a call may take without endangering a hold, also one that begins meanwhile.
+    fn time_to_spare(&self, job: &Job) -> Duration {
+        let most =
+            job.tenure.endpoint.allowance / if job.command == Command::Renew { 2 } else { 8 };
         let agenda = self.agenda();
-        let others = agenda
-            .jobs
-            .values()
-            .filter(|job| job.command == Command::Renew && is_elsewhere(&job.tenure));
-        others
-            .map(|job| (job.tenure.time_left() / 2).max(RETRY_AFTER))
-            .fold(own.endpoint.allowance, Duration::min)
+        let holds = agenda.jobs.values().filter(|job| job.command == Command::Renew);
+        holds.map(|job| job.tenure.time_left() / 2).fold(most, Duration::min).max(RETRY_AFTER)
     }
 
     /// Repeats `job` after `delay`, or ends it, unless it was withdrawn or replaced meanwhile.

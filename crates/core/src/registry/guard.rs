@@ -49,7 +49,7 @@ impl Guard {
         Registry::with(|registry| {
             let refuse = |reason| fail!(Unsupported, "{} has no fence: {reason}.", lock.label());
             let ids = registry.guards.get(self).ok_or_else(|| refuse(GONE))?;
-            if lock.parts.len() > 1 && lock.route(&registry.backends.settings)?.len() > 1 {
+            if lock.parts.len() > 1 && lock.route()?.len() > 1 {
                 return Err(refuse("its locks are granted in several places, each with its own"));
             }
             ids.iter()

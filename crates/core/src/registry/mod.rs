@@ -18,7 +18,7 @@ pub(crate) use holds::HoldId;
 use holds::{Hold, Holds};
 
 use crate::acquire::Site;
-use crate::backend::{Backends, Entry, Obstacle, Request, Ticket};
+use crate::backend::{Backends, Entry, Nesting, Obstacle, Request, Ticket};
 use crate::claim::{Claim, Relation};
 use crate::error::{Error, Result, fail};
 use crate::lock::Part;
@@ -58,6 +58,8 @@ pub(crate) struct Asked<'a> {
     pub owner: u64,
     pub site: Site<'a>,
     pub queue: bool,
+    /// Whether a wait would block the thread.
+    pub blocks: &'a dyn Fn() -> bool,
 }
 
 pub(crate) enum Taken {
@@ -105,18 +107,16 @@ impl Registry {
         if !self.guards.contains_key(guard) {
             return Err(forked());
         }
-        let (part, nested) = if self.holds.is_empty() {
-            (Rc::clone(part), false)
-        } else if part.place.is_lease() {
-            (Rc::clone(part), self.holds.has_owner(asked.owner))
+        let (part, nesting) = if self.holds.is_empty() {
+            (Rc::clone(part), Nesting::None)
         } else {
             match self.reenter(guard, part, asked.owner)? {
-                Some(lacking) => (lacking, self.holds.has_owner(asked.owner)),
+                Some(lacking) => (lacking, self.nesting(asked)),
                 None => return Ok(Taken::Held),
             }
         };
-        let Asked { owner, site, queue } = *asked;
-        let request = Request { claims: &part.claims, owner, nested, queue, site };
+        let Asked { owner, site, queue, .. } = *asked;
+        let request = Request { claims: &part.claims, owner, nesting, queue, site };
         let (ticket, granted) = match part.place.enter(&request, &mut self.backends)? {
             Entry::Granted(ticket) => (ticket, true),
             Entry::Queued(ticket) => (ticket, false),
@@ -127,8 +127,19 @@ impl Registry {
         Ok(if granted { Taken::Held } else { Taken::Queued(id) })
     }
 
+    fn nesting(&self, asked: &Asked) -> Nesting {
+        match ((asked.blocks)(), self.holds.has_owner(asked.owner)) {
+            (true, _) => Nesting::Thread,
+            (false, true) => Nesting::Owner,
+            (false, false) => Nesting::None,
+        }
+    }
+
     /// Attaches to `guard` the owner's holds that cover claims of `part`; returns what is lacking.
     fn reenter(&mut self, guard: Guard, part: &Rc<Part>, owner: u64) -> Result<Option<Rc<Part>>> {
+        if part.place.is_lease() {
+            return Ok(Some(Rc::clone(part)));
+        }
         let mut lacking = SmallVec::<[&Claim; 2]>::new();
         for claim in &part.claims {
             let Some(id) = self.covering(part, claim, owner)? else {
@@ -175,28 +186,44 @@ impl Registry {
     /// Fails if `id` waits for this very thread, which cannot go on while it blocks.
     pub fn refuse_to_block(&mut self, id: HoldId) -> Result<()> {
         let part = Rc::clone(&self.holds.get(id).ok_or_else(forked)?.part);
-        for claim in &part.claims {
-            let mut permits = claim.mode.0;
-            for (other, hold, held) in self.holds.overlapping(claim) {
-                if other == id || !part.place.is(&hold.part.place)? {
-                    continue;
-                }
-                match claim.mode.relation(held.mode) {
-                    Relation::Compatible => {}
-                    Relation::Counted if permits > 1 => permits -= 1,
-                    _ => {
-                        let name = hold.part.name(held);
-                        let verb = if hold.granted { "holds" } else { "waits for" };
-                        return Err(fail!(
-                            Deadlock,
-                            "another Fiber or call of this thread {verb} {name}, and cannot go on \
-                             while this one blocks. With Baton\\suspendWith(), Fibers take turns"
-                        ));
-                    }
-                }
+        let mut rivals = self.rivals(id, &part)?;
+        // A waiter that this thread holds up will be passed.
+        while let Some(rival) = rivals.pop() {
+            let Hold { part: theirs, granted, .. } = &self.holds[rival];
+            let (theirs, granted) = (Rc::clone(theirs), *granted);
+            if granted
+                || !self.rivals(rival, &theirs)?.iter().any(|&other| self.holds[other].granted)
+            {
+                let (verb, name) = (if granted { "holds" } else { "waits for" }, theirs.label());
+                return Err(fail!(
+                    Deadlock,
+                    "another Fiber or call of this thread {verb} {name}, and cannot go on while \
+                     this one blocks. With Baton\\suspendWith(), Fibers take turns"
+                ));
             }
         }
         Ok(())
+    }
+
+    /// This thread's other holds and waits that are enough to keep `part` from being granted.
+    fn rivals(&mut self, id: HoldId, part: &Part) -> Result<Vec<HoldId>> {
+        let mut rivals = Vec::new();
+        for claim in &part.claims {
+            let mut counted = Vec::new();
+            for (other, hold, held) in self.holds.overlapping(claim) {
+                if other != id && part.place.is(&hold.part.place)? {
+                    match claim.mode.relation(held.mode) {
+                        Relation::Compatible => {}
+                        Relation::Counted => counted.push(other),
+                        Relation::Conflict => rivals.push(other),
+                    }
+                }
+            }
+            if counted.len() >= claim.mode.0 as usize {
+                rivals.extend(counted);
+            }
+        }
+        Ok(rivals)
     }
 
     /// How many earlier waiters of this thread must be served before `id`.

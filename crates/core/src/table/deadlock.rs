@@ -58,11 +58,10 @@ impl Latched<'_> {
                     let mut blocked = Blocked { needed, edges: Vec::new() };
                     let _ = self.each_blocker(claim, &|_| true, &mut |holder| {
                         // Of a call and a signal handler's within it, the handler's is the later.
-                        let waiters =
-                            nested.get(&self.record(holder).owner()).into_iter().flatten();
+                        let waiters = nested.behind(self.record(holder));
                         let waiter =
-                            waiters.max_by_key(|&&id| self.record(id).arrival.load(Relaxed));
-                        blocked.edges.extend(waiter.map(|&waiter| Edge { claim, holder, waiter }));
+                            waiters.max_by_key(|&id| self.record(id).arrival.load(Relaxed));
+                        blocked.edges.extend(waiter.map(|waiter| Edge { claim, holder, waiter }));
                         Continue::<()>(())
                     });
                     pending.extend(blocked.edges.iter().map(|edge| edge.waiter));

@@ -10,7 +10,7 @@ use super::latch::Latched;
 use super::layout::{Id, flag, state};
 use super::{PATIENCE, Table};
 use crate::acquire::Site;
-use crate::backend::{Holder, Obstacle, Process, Request};
+use crate::backend::{Holder, Nesting, Obstacle, Process, Request};
 use crate::claim::Claim;
 use crate::os;
 
@@ -58,8 +58,13 @@ impl Table {
     pub(super) fn inspect(&self, claims: &[Claim]) -> Option<Obstacle> {
         let latched = self.latch(PATIENCE).ok()?;
         let records = self.records(&latched, claims.len()).ok()?;
-        let request =
-            Request { claims, owner: 0, nested: false, queue: false, site: Site::default() };
+        let request = Request {
+            claims,
+            owner: 0,
+            nesting: Nesting::None,
+            queue: false,
+            site: Site::default(),
+        };
         records.iter().zip(claims).for_each(|(&id, claim)| self.fill(id, claim, &request, 0));
         let id = latched.enqueue(&records, true);
         let holder = latched.first_blocker(id, &|_| true);

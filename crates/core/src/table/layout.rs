@@ -29,6 +29,9 @@ const _: () = {
 /// The index of a record. Record 0 is never used, and 0 means "none".
 pub type Id = u32;
 
+/// A member, and one of its owners or all of them.
+pub type Scope = (u32, Option<u64>);
+
 #[repr(C, align(64))]
 pub struct Line<T>(pub T);
 
@@ -105,6 +108,8 @@ pub mod flag {
     pub const INSISTS: u32 = 4;
     /// This waiter is far back and rarely looks; it must be told when it nears the front.
     pub const DOZES: u32 = 8;
+    /// With `NESTED`: the wait blocks every owner of the member.
+    pub const BLOCKS: u32 = 16;
 }
 
 /// The values of [`Record::bell`].
@@ -159,9 +164,15 @@ impl Record {
         self.flags.store(if on { others | flag } else { others }, Relaxed);
     }
 
-    /// The owner, among all of the table's.
-    pub fn owner(&self) -> (u32, u64) {
-        (self.member.load(Relaxed), self.owner.load(Relaxed))
+    /// The scopes that this holder is in: its owner's, and its member's.
+    pub fn scopes(&self) -> [Scope; 2] {
+        let member = self.member.load(Relaxed);
+        [(member, Some(self.owner.load(Relaxed))), (member, None)]
+    }
+
+    /// The holds that cannot end while this `NESTED` request waits.
+    pub fn frozen(&self) -> Scope {
+        self.scopes()[usize::from(self.has(flag::BLOCKS))]
     }
 }
 

@@ -19,7 +19,7 @@ mod rule;
 mod tests;
 mod ticket;
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
 use std::time::Duration;
@@ -34,16 +34,16 @@ use self::latch::Latched;
 use self::layout::{CLOSED, Id, flag, state};
 use self::mapping::Mapping;
 use self::members::NOBODY;
-use crate::backend::{Entry, Request, queue_full};
+use crate::backend::{Entry, Nesting, Request, queue_full};
 use crate::claim::{Claim, Mode};
 use crate::error::{Error, Result};
 use crate::os::{PrivateFd, futex};
 use crate::settings::Settings;
 
-/// How long an arrival waits for the latch before it reports a stall.
-const ENTER_PATIENCE: Duration = Duration::from_millis(500);
-/// How long others wait for it. They lose nothing by giving up.
-const PATIENCE: Duration = Duration::from_millis(50);
+/// How long one try waits for the latch.
+const PATIENCE: Duration = Duration::from_millis(20);
+/// How often, in nanoseconds, a member that wide claims slow down checks that they are alive.
+const CHECK_WIDE_EVERY: u64 = 1_000_000_000;
 /// How many records a member keeps for the fast path.
 const SPARES: usize = 3;
 
@@ -54,6 +54,7 @@ pub(crate) struct Table {
     location: Location,
     me: u32,
     spares: RefCell<SmallVec<[Id; SPARES]>>,
+    check_wide_at: Cell<u64>,
 }
 
 impl Table {
@@ -62,8 +63,15 @@ impl Table {
         let file::Opened { id, mapping: map, locks } = file::open(settings)?;
         let location = Location::new(&settings.table, id).map_err(failed)?;
         let (me, predecessor) = members::join(&map, &locks).map_err(failed)?;
-        let table = Self { map, locks, location, me, spares: RefCell::default() };
-        table.latch(ENTER_PATIENCE)?.reap(|member| member == predecessor);
+        let table = Self {
+            map,
+            locks,
+            location,
+            me,
+            spares: RefCell::default(),
+            check_wide_at: Cell::new(0),
+        };
+        table.latch(PATIENCE)?.reap(|member| member == predecessor);
         Ok(Rc::new(table))
     }
 
@@ -93,8 +101,12 @@ impl Table {
     #[inline]
     fn fill(&self, id: Id, claim: &Claim, request: &Request, now: u64) {
         let (record, details) = (self.map.record(id), self.map.details(id));
-        let flags =
-            (u32::from(claim.wide) * flag::WIDE) | (u32::from(request.nested) * flag::NESTED);
+        let nesting = match request.nesting {
+            Nesting::None => 0,
+            Nesting::Owner => flag::NESTED,
+            Nesting::Thread => flag::NESTED | flag::BLOCKS,
+        };
+        let flags = if claim.wide { nesting | flag::WIDE } else { nesting };
         record.leader.store(id, Relaxed);
         record.sibling.store(0, Relaxed);
         record.mode.store(claim.mode.0, Relaxed);
@@ -132,7 +144,11 @@ impl Table {
     ) -> Result<Entry<Ticket>> {
         let is_plain = matches!(request.claims, [Claim { wide: false, mode: Mode::EXCLUSIVE, .. }]);
         let insists = fair || !is_plain;
-        let latched = self.latch(ENTER_PATIENCE)?;
+        let latched = self.latch(PATIENCE)?;
+        if now >= self.check_wide_at.get() && self.map.header().wide_claims.0.load(Relaxed) != 0 {
+            self.check_wide_at.set(now + CHECK_WIDE_EVERY);
+            latched.reap_wide();
+        }
         let records = self.records(&latched, request.claims.len())?;
         for (&id, claim) in records.iter().zip(request.claims) {
             self.fill(id, claim, request, now);

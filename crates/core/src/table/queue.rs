@@ -140,7 +140,11 @@ impl Latched<'_> {
     /// Stops at the first waiter that is sure to block the rest, so the cost of a release does
     /// not grow with the queue.
     fn admit_lane(&self, lane: &Lane) {
-        for id in self.in_lane(lane, state::WAITING) {
+        let mut waiters = self.in_lane(lane, state::WAITING).peekable();
+        while let Some(id) = waiters.next() {
+            // A grant unlinks all of a request's claims, and several may be at this gate. They
+            // are neighbours, so stepping to the lane's next waiter steps past them.
+            waiters.peek();
             let (record, request) = (self.record(id), self.leader_of(id));
             let is_exclusive = record.mode() == Mode::EXCLUSIVE;
             let is_alone =
@@ -166,7 +170,9 @@ impl Latched<'_> {
 
     /// If nothing blocks the waiting `request`, hands it the lock, or wakes it to take it.
     pub(super) fn offer(&self, request: Id) -> bool {
-        if self.first_blocker(request, &|_| false).is_some() {
+        if self.record(request).state() != state::WAITING
+            || self.first_blocker(request, &|_| false).is_some()
+        {
             return false;
         }
         let woken = &self.record(request).woken;

@@ -38,6 +38,16 @@ impl Latched<'_> {
         self.reap(|member| *verdicts.entry(member).or_insert_with(|| !self.table.is_alive(member)));
     }
 
+    /// A dead wide claim that blocks nobody would still keep everybody off the fast path.
+    #[cold]
+    pub(super) fn reap_wide(&self) {
+        let is_wide =
+            |&id: &Id| self.record(id).state() > state::SPARE && self.record(id).has(flag::WIDE);
+        let members = self.ids().filter(is_wide).map(|id| self.member_of(id));
+        let dead: Vec<_> = members.filter(|&member| !self.table.seems_alive(member)).collect();
+        self.reap(|member| dead.contains(&member));
+    }
+
     /// Restores the invariants after a member died with the latch.
     #[cold]
     pub(super) fn repair(&self) {

@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use smallvec::SmallVec;
 
 use super::latch::Latched;
-use super::layout::{Gate, Id, flag, state};
+use super::layout::{Gate, Id, Record, Scope, flag, state};
 use crate::claim::{Mode, Relation, ancestors, hash_name, is_beneath};
 
 /// The claims on one name: that of `claim`, or an ancestor of it.
@@ -19,8 +19,15 @@ pub struct Lane<'a> {
     ancestor: Option<&'a [u8]>,
 }
 
-/// The waiting requests of each owner that holds something.
-pub type NestedWaiters = HashMap<(u32, u64), SmallVec<[Id; 1]>>;
+/// The waiting requests whose owners hold something, by the holds that they keep from ending.
+pub struct NestedWaiters(HashMap<Scope, SmallVec<[Id; 1]>>);
+
+impl NestedWaiters {
+    /// The waits that must end before `holder` can.
+    pub fn behind(&self, holder: &Record) -> impl Iterator<Item = Id> {
+        holder.scopes().into_iter().filter_map(|scope| self.0.get(&scope)).flatten().copied()
+    }
+}
 
 impl Latched<'_> {
     pub(super) fn own_lane(&self, claim: Id) -> Lane<'_> {
@@ -141,7 +148,7 @@ impl Latched<'_> {
             return Some(plain);
         }
         self.first_blocker(request, &|_| true).or_else(|| {
-            let owner = self.record(request).owner();
+            let owner = self.record(request).frozen();
             let (held_up, nested) = (RefCell::new(HashSet::new()), OnceCell::new());
             self.first_blocker(request, &|waiter| {
                 let nested = nested.get_or_init(|| self.nested_waiters());
@@ -159,7 +166,7 @@ impl Latched<'_> {
     fn waits_for(
         &self,
         waiter: Id,
-        owner: (u32, u64),
+        owner: Scope,
         nested: &NestedWaiters,
         held_up: &HashSet<Id>,
     ) -> bool {
@@ -179,16 +186,14 @@ impl Latched<'_> {
                 let found = self.each_blocker(claim, &|_| false, &mut |other| {
                     let blocker = self.record(other);
                     let holds = blocker.state() == state::HELD;
-                    if held_up.contains(&other) || (holds && blocker.owner() == owner) {
+                    if held_up.contains(&other) || (holds && blocker.scopes().contains(&owner)) {
                         return Break(());
                     }
-                    let own = [other];
-                    let onward = if holds {
-                        nested.get(&blocker.owner()).map_or(&[][..], |ids| ids)
-                    } else {
-                        &own
-                    };
-                    pending.extend(onward.iter().filter(|&&id| seen.insert(id)));
+                    if holds {
+                        pending.extend(nested.behind(blocker).filter(|&id| seen.insert(id)));
+                    } else if seen.insert(other) {
+                        pending.push(other);
+                    }
                     Continue(())
                 });
                 if found.is_break() {
@@ -200,11 +205,11 @@ impl Latched<'_> {
     }
 
     pub(super) fn nested_waiters(&self) -> NestedWaiters {
-        let mut waiters = NestedWaiters::new();
+        let mut waiters = NestedWaiters(HashMap::new());
         for id in self.ids() {
             let record = self.record(id);
             if record.state() == state::WAITING && record.has(flag::NESTED) {
-                waiters.entry(record.owner()).or_default().push(id);
+                waiters.0.entry(record.frozen()).or_default().push(id);
             }
         }
         waiters

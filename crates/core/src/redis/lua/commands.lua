@@ -1,10 +1,19 @@
--- The commands. ARGV is the caller's channel, the command, the request's token, and arguments.
+-- The commands. ARGV is the caller's channel, whether an earlier call for the request went
+-- unanswered, the command, the request's token, and the command's arguments.
 -- Sending one twice does no more than sending it once, except for a forced release.
 
 local commands = {}
 
 -- A waiter that has not asked again for this many milliseconds is gone.
 local WAITER_LIFE = 2000
+
+-- A call that went unanswered may still be on its way. For this long it finds its request ended.
+local TOMBSTONE_LIFE = 30000
+local is_in_doubt = ARGV[2] == '1'
+
+local function bury(token)
+  save({ token = token, claims = {}, channel = '', arrival = 0, expiry = now + TOMBSTONE_LIFE, ended = true })
+end
 
 local function expiry_after(ttl)
   return math.min(now + ttl, FOREVER)
@@ -36,17 +45,20 @@ local function place_of(waiter, claim)
 end
 
 -- Asks for claims, and is also the heartbeat of a waiter and the confirmation of a hand-off.
-function commands.acquire(beat, ttl, queue, arrival, nested, owner, value, host, pid, site)
+function commands.acquire(beat, ttl, queue, arrival, nesting, owner, value, host, pid, site)
   local request, limits = live(own_token), nil
   if not request then
     request = {
-      token = own_token, owner = owner, nested = nested == '1' or nil, value = value ~= '' and value or nil,
+      token = own_token, owner = owner, value = value ~= '' and value or nil,
+      frozen = nesting == 'owner' and owner or nesting == 'thread' and thread_of(owner) or nil,
       ttl = tonumber(ttl), since = now, host = host, pid = tonumber(pid), site = site,
       -- A waiter that was taken for dead, or lost in a failover, keeps its place.
       arrival = tonumber(arrival) or math.huge,
     }
-    request.claims, limits = read_claims(14)
+    request.claims, limits = read_claims(15)
   end
+  if request.ended then return { 'busy' } end
+  request.doubted = request.doubted or is_in_doubt or nil
 
   local blocker, claim
   if not request.held then
@@ -68,7 +80,6 @@ function commands.acquire(beat, ttl, queue, arrival, nested, owner, value, host,
     admit_waiters()
   end
   if not claim or request.held then
-    request.arrival = nil
     hold(request, expiry_after(request.ttl))
     any_wide = nil
     return { 'granted', request.fence, recovered }
@@ -90,14 +101,15 @@ end
 -- Ends a hold or a wait. Returns whether it was still there.
 function commands.release()
   local request = live(own_token)
-  if request then
-    drop(request)
-    return 1
+  if request and request.ended then return 0 end
+  if request then drop(request) end
+  for at = 2, request and 0 or #KEYS do
+    local value = value_of(KEYS[at])
+    if value == own_token then delete(KEYS[at]) end
+    if value == index then fit_shared_key({ key = KEYS[at], name = ARGV[at + 3] }) end
   end
-  for at = 2, #KEYS do
-    if value_of(KEYS[at]) == own_token then delete(KEYS[at]) end
-  end
-  return 0
+  if is_in_doubt then bury(own_token) end
+  return request and 1 or 0
 end
 
 -- Frees a name whose key has the value `owner`, or any value if that is empty.
@@ -105,7 +117,11 @@ function commands.release_key(name, owner)
   local value = value_of(KEYS[2])
   if not value or (owner ~= '' and value ~= owner) then return 0 end
   delete(KEYS[2])
-  each(lane_of(name) .. HOLDERS, function(member) live((select(3, parse(member)))) end)
+  each(lane_of(name) .. HOLDERS, function(member)
+    local holder = load((select(3, parse(member))))
+    if holder then drop(holder) end
+    if holder and holder.doubted then bury(holder.token) end
+  end)
   freed[#freed + 1] = { name = name }
   return 1
 end
@@ -120,7 +136,7 @@ end
 
 -- What a request for the claims would wait behind.
 function commands.inspect()
-  local request = { claims = read_claims(4), arrival = math.huge }
+  local request = { claims = read_claims(5), arrival = math.huge }
   local holder, claim = first_blocker(request, passes_all)
   local foreign = not holder and foreign_claim(request)
   claim = claim or foreign or request.claims[1]
@@ -130,7 +146,7 @@ function commands.inspect()
 end
 
 collect_garbage()
-local reply = commands[ARGV[2]](unpack(ARGV, 4, math.min(#ARGV, 13)))
+local reply = commands[ARGV[3]](unpack(ARGV, 5, math.min(#ARGV, 14)))
 admit_waiters()
 close_index()
 return reply

@@ -36,7 +36,7 @@ local function rouse_passers(lane)
   local left = FRONT
   each(lane .. WAITERS, function(member)
     local waiter = live((select(3, parse(member))))
-    if waiter and waiter.nested and not first_blocker(waiter, passes_all) then notify(waiter) end
+    if waiter and waiter.frozen and not first_blocker(waiter, passes_all) then notify(waiter) end
     left = left - 1
     return left == 0
   end)

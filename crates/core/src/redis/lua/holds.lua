@@ -3,7 +3,7 @@
 -- A lock key is a plain string: the holder's value, or the index's name for readers and permits.
 -- Other programs set and delete such keys too, so the key has the last word.
 
-local own_token = ARGV[3]
+local own_token = ARGV[4]
 local values, declared, checked = {}, {}, {}
 for at = 2, #KEYS do declared[KEYS[at]] = true end
 
@@ -82,9 +82,9 @@ end
 local function hold(request, expiry)
   erase(request)
   if not request.held then
-    request.held, request.fence, request.since = true, next_number(), now
+    request.held, request.fence, request.since, request.arrival = true, next_number(), now, nil
     -- A held lease does not wait for the process that took it.
-    if request.value then request.owner = request.token end
+    if request.value then request.owner = 'lease' end
   end
   request.expiry, checked[request.token] = expiry, true
   save(request)

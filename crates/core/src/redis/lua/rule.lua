@@ -17,6 +17,10 @@ local function beneath(name)
   return 'N' .. encode(name) .. ':'
 end
 
+local function thread_of(owner)
+  return owner:sub(1, 16)
+end
+
 local function passes_none() return false end
 local function passes_all() return true end
 
@@ -77,9 +81,11 @@ local function waits_for(waiter, owner, held_up)
   local function meet(token)
     local blocker = live(token)
     if not blocker then return false end
-    if held_up[token] or (blocker.held and blocker.owner == owner) then return true end
+    if held_up[token] or (blocker.held and blocker.owner:sub(1, #owner) == owner) then return true end
     if not blocker.held then return follow(token) end
-    each('O' .. blocker.owner, function(member) follow(member:sub(-32)) end)
+    for _, scope in ipairs({ blocker.owner, thread_of(blocker.owner) }) do
+      each('O' .. scope .. '/', function(member) follow(member:sub(-32)) end)
+    end
   end
   while #pending > 0 do
     local request = live(table.remove(pending))
@@ -100,14 +106,14 @@ end
 -- holds up.
 local function obstacle(request)
   local blocker, claim = first_blocker(request, passes_none)
-  if not (blocker and request.nested) or blocker.held and claim.mode <= EXCLUSIVE then
+  if not (blocker and request.frozen) or blocker.held and claim.mode <= EXCLUSIVE then
     return blocker, claim
   end
   blocker, claim = first_blocker(request, passes_all)
   if blocker then return blocker, claim end
   local held_up = {}
   return first_blocker(request, function(token)
-    held_up[token] = waits_for(token, request.owner, held_up)
+    held_up[token] = waits_for(token, request.frozen, held_up)
     return held_up[token]
   end)
 end

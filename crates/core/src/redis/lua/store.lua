@@ -105,8 +105,8 @@ local function members_of(request)
     members[#members + 1] = lane_of(claim.name) .. rest
     if claim.wide then members[#members + 1] = wide_lane_of(claim.name) .. rest end
   end
-  if request.nested and not request.held then
-    members[#members + 1] = 'O' .. request.owner .. token
+  if request.frozen and not request.held then
+    members[#members + 1] = 'O' .. request.frozen .. '/' .. token
   end
   return members
 end

@@ -1,0 +1,93 @@
+<?php
+
+declare(strict_types=1);
+
+namespace BatonBench;
+
+use Closure;
+
+/** Other lock libraries, each set up as its own docs advise, as functions that run code under a lock. */
+final class Peers
+{
+    /** php-lock's timeout is also its lease, so it must outlast any wait. */
+    private const SECONDS = 60;
+
+    public static function load(): void
+    {
+        foreach (['Malkusch/Lock', 'Symfony/Component/Lock', 'Illuminate/Cache', 'Illuminate/Redis'] as $library) {
+            require_once "/usr/share/php/$library/autoload.php";
+        }
+    }
+
+    public static function redis(string $peer, int $port, string $name): Closure
+    {
+        self::load();
+        $redis = new \Redis();
+        $redis->connect('127.0.0.1', $port);
+        return match ($peer) {
+            'php-lock' => (new \malkusch\lock\mutex\PHPRedisMutex([$redis], $name, self::SECONDS))->synchronized(...),
+            'Symfony' => self::symfony(new \Symfony\Component\Lock\Store\RedisStore($redis), $name),
+            'Laravel' => self::laravel($redis, $name),
+            default => self::setNx($redis, $name),
+        };
+    }
+
+    public static function local(string $peer, string $path): Closure
+    {
+        self::load();
+        $file = fopen($path, 'c') ?: throw new \RuntimeException("Cannot open $path");
+        return match ($peer) {
+            'php-lock' => (new \malkusch\lock\mutex\FlockMutex($file))->synchronized(...),
+            'php-lock, timed' => (new \malkusch\lock\mutex\FlockMutex($file, self::SECONDS))->synchronized(...),
+            'Symfony' => self::symfony(new \Symfony\Component\Lock\Store\FlockStore(dirname($path)), basename($path)),
+            'sysvsem' => self::semaphore($path),
+            default => static function (callable $code) use ($file): void {
+                flock($file, LOCK_EX);
+                $code();
+                flock($file, LOCK_UN);
+            },
+        };
+    }
+
+    private static function symfony(\Symfony\Component\Lock\PersistingStoreInterface $store, string $name): Closure
+    {
+        $lock = (new \Symfony\Component\Lock\LockFactory($store))->createLock($name);
+        return static function (callable $code) use ($lock): void {
+            $lock->acquire(true);
+            try {
+                $code();
+            } finally {
+                $lock->release();
+            }
+        };
+    }
+
+    private static function laravel(\Redis $redis, string $name): Closure
+    {
+        $connection = new \Illuminate\Redis\Connections\PhpRedisConnection($redis);
+        return static fn (callable $code): mixed
+            => (new \Illuminate\Cache\PhpRedisLock($connection, $name, self::SECONDS))->block(self::SECONDS, $code);
+    }
+
+    private static function setNx(\Redis $redis, string $name): Closure
+    {
+        $release = "if redis.call('GET', KEYS[1]) == ARGV[1] then redis.call('DEL', KEYS[1]) end";
+        return static function (callable $code) use ($redis, $name, $release): void {
+            for ($token = bin2hex(random_bytes(16)); !$redis->set($name, $token, ['nx', 'ex' => self::SECONDS]);) {
+                usleep(1000);
+            }
+            $code();
+            $redis->eval($release, [$name, $token], 1);
+        };
+    }
+
+    private static function semaphore(string $path): Closure
+    {
+        $semaphore = sem_get(ftok($path, 'b')) ?: throw new \RuntimeException('No semaphore');
+        return static function (callable $code) use ($semaphore): void {
+            sem_acquire($semaphore);
+            $code();
+            sem_release($semaphore);
+        };
+    }
+}

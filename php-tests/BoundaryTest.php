@@ -1,0 +1,163 @@
+<?php
+
+namespace BatonTests;
+
+use Baton\FlockMutex;
+use Baton\Guard;
+use Baton\Lock;
+use Baton\LockLostException;
+use Baton\Mutex;
+use Baton\RedisMutex;
+use BatonTests\Support\TestCase;
+
+use function Baton\all;
+use function BatonTests\Support\asStranger;
+use function BatonTests\Support\isFree;
+use function BatonTests\Support\say;
+use function BatonTests\Support\scratch;
+use function BatonTests\Support\thrown;
+
+/** What PHP code can do to the objects. */
+final class BoundaryTest extends TestCase
+{
+    public function testBadConstructorArgumentsGetPhpsUsualErrors()
+    {
+        foreach (['', str_repeat('x', 1025)] as $name) {
+            self::assertThrows(\ValueError::class, '($name) must have 1 to 1024 bytes', fn () => new Mutex($name));
+            self::assertThrows(\ValueError::class, '($name)', fn () => new RedisMutex('redis://127.0.0.1', $name));
+        }
+        foreach ([0, -1, NAN, INF] as $ttl) {
+            self::assertThrows(\ValueError::class, '($ttl)', fn () => new RedisMutex('redis://127.0.0.1', 'a', ttl: $ttl));
+        }
+        self::assertThrows(\ValueError::class, 'must start with', fn () => new RedisMutex('127.0.0.1', 'a'));
+        self::assertThrows(\TypeError::class, 'must be of type string, array given', fn () => new Mutex([]));
+        self::assertThrows(\ValueError::class, '($maxWaiters)', fn () => new Mutex('a', maxWaiters: -1));
+        self::assertThrows(\ValueError::class, '($retries)', fn () => new Mutex('a', retries: PHP_INT_MAX));
+        self::assertThrows(\TypeError::class, 'Argument #2', fn () => all(new Mutex('a'), $this->createMock(Lock::class)));
+    }
+
+    public function testArgumentsAreCoercedUnlessTypesAreStrict()
+    {
+        $guard = (new Mutex(4711, '1.5', 1))->acquire();
+        self::assertFalse(isFree(new Mutex('4711')));
+        self::assertThrows(\TypeError::class, 'int given', fn () => eval('declare(strict_types=1); new Baton\Mutex(1);'));
+    }
+
+    public function testConstructorSkippedOrCalledTwice()
+    {
+        $skipped = new class extends Mutex {
+            public function __construct()
+            {
+            }
+        };
+        self::assertRefuses(\Error::class, 'constructor was not called', $skipped);
+        $lock = new Mutex('twice');
+        self::assertThrows(\Error::class, 'twice', fn () => $lock->synchronized(fn () => $lock->__construct('b')));
+        self::assertTrue(isFree($lock));
+        self::assertThrows(\Error::class, 'private', fn () => new Guard());
+    }
+
+    public function testObjectsCannotBeCopiedAndEqualOnlyThemselves()
+    {
+        $lock = new Mutex('copied');
+        foreach ([$lock, $lock->acquire(), $lock->check('time'), all($lock)] as $object) {
+            self::assertThrows(\Error::class, 'uncloneable', fn () => clone $object);
+            self::assertThrows(\Exception::class, 'not allowed', fn () => serialize($object));
+        }
+        self::assertThrows(\Exception::class, 'not allowed', fn () => unserialize('O:11:"Baton\Guard":0:{}'));
+        self::assertSame([true, false], [in_array($lock, [$lock]), in_array($lock, [new Mutex('other')])]);
+    }
+
+    public function testSubclassesAndMocksWork()
+    {
+        $named = new class ('sub') extends Mutex {
+            public $extra = [1];
+        };
+        self::assertFalse($named->synchronized(fn () => isFree(new Mutex('sub'))));
+        $mock = $this->createMock(RedisMutex::class);
+        $mock->method('synchronized')->willReturn('mocked');
+        self::assertSame('mocked', $mock->synchronized('time'));
+    }
+
+    public function testCyclesAreCollected()
+    {
+        [$lock, $owner] = [new Mutex('cycle'), new \stdClass()];
+        [$owner->guard, $owner->check] = [$lock->acquire(), $lock->check(fn () => $owner)];
+        unset($owner);
+        gc_collect_cycles();
+        self::assertTrue(isFree($lock));
+    }
+
+    public function testDestructorsMayTakeLocks()
+    {
+        $lock = new Mutex('destructor');
+        $make = fn () => new class ($lock) {
+            public static $count = 0;
+
+            public function __construct(private Lock $lock)
+            {
+            }
+
+            public function __destruct()
+            {
+                $this->lock->synchronized(fn () => self::$count++);
+            }
+        };
+        $class = get_class($lock->synchronized($make));
+        $lock->check($make)->then($make);
+        self::assertSame([4, true], [$class::$count, isFree($lock)]);
+    }
+
+    public function testCallableMayLoseItsObjectAndTheLockItsLastReference()
+    {
+        $object = new class {
+            public $variables;
+            public $value = 'intact';
+
+            public function run()
+            {
+                [$this->variables[0], $this->variables[1]] = [null, null];
+                return [new \stdClass(), $this->value][1];
+            }
+        };
+        $lock = new Mutex('references');
+        $object->variables = [&$object, &$lock];
+        self::assertSame('intact', $lock->synchronized([&$object, 'run']));
+    }
+
+    public function testGuardMayBeReleasedFromAnotherFiber()
+    {
+        $guard = ($lock = new Mutex('handed'))->acquire();
+        asStranger($guard->release(...));
+        self::assertTrue(isFree($lock));
+    }
+
+    public function testNestingTenThousandDeep()
+    {
+        $nest = function ($depth) use (&$nest) {
+            return $depth ? (new Mutex('deep:' . $depth % 5000))->synchronized(fn () => $nest($depth - 1) + 1) : 0;
+        };
+        self::assertSame([10000, true], [$nest(10000), isFree((new Mutex('deep'))->wide())]);
+    }
+
+    public function testLossIsThrownByAGuardsDestructorButDoesNotCancelAnExit()
+    {
+        $path = scratch() . '/lock';
+        $child = $this->spawn(function () use ($path) {
+            $lose = function ($exits) use ($path) {
+                $guard = (new FlockMutex($path))->acquire();
+                unlink($path) && touch($path) && $exits && exit(3);
+            };
+            say(get_class(thrown(fn () => $lose(false))));
+            thrown(fn () => $lose(true));
+        });
+        self::assertSame([LockLostException::class, 3], [$child->next(), $child->wait()]);
+    }
+
+    public function testExceptionsAreOrdinaryOnes()
+    {
+        $exception = new LockLostException('made', 3, $previous = new \Exception());
+        self::assertSame([null, $previous, __FILE__], [$exception->getResult(), $exception->getPrevious(), $exception->getFile()]);
+        self::assertInstanceOf(\RuntimeException::class, $exception);
+    }
+}

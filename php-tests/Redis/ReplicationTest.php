@@ -1,0 +1,138 @@
+<?php
+
+namespace BatonTests\Redis;
+
+use Baton\RedisMutex;
+use Baton\UnavailableException;
+use BatonTests\Support\Cluster;
+use BatonTests\Support\Place;
+use BatonTests\Support\Process;
+use BatonTests\Support\Redis;
+use BatonTests\Support\Sentinel;
+use BatonTests\Support\TestCase;
+
+use function Baton\all;
+use function BatonTests\Support\increment;
+use function BatonTests\Support\isFree;
+use function BatonTests\Support\until;
+use function BatonTests\Support\waiting;
+
+/** Replicas, Sentinel and Cluster. */
+final class ReplicationTest extends TestCase
+{
+    public function testNoAcknowledgementIsAwaitedWithoutAReplica()
+    {
+        $redis = new Redis();
+        (new RedisMutex($redis->url(), 'a'))->synchronized('time');
+        self::assertNull($redis->info('cmdstat_wait'));
+    }
+
+    public function testGrantIsOnTheReplicaBeforeTheCodeRuns()
+    {
+        $primary = new Redis();
+        $at = new Place('redis', $primary->url() . '?timeout=0.6');
+        $at->lock()->synchronized('time');
+        $replica = $primary->replica();
+        until(fn () => $at->lock()->synchronized('time') && $primary->info('cmdstat_wait'), 'the replica to be noticed');
+        self::assertSame(1, $at->lock()->synchronized(fn () => $replica->call('EXISTS', $at->key())));
+
+        $replica->process->signal(Process::STOP);
+        self::assertRefuses(UnavailableException::class, 'replicas acknowledged', $at->lock());
+        self::assertTrue(isFree($at->via($primary->url() . '?replicas=0')->lock('b')));
+        $replica->process->kill();
+        self::assertSame(1, $at->lock()->synchronized(fn () => 1, 5));
+        $strict = $at->via($primary->url() . '?replicas=1&timeout=0.3');
+        self::assertRefuses(UnavailableException::class, '0 of 1 replicas', $strict->lock('c'));
+    }
+
+    public function testUrlThatCouldGiveTwoHoldersIsRefused()
+    {
+        [$one, $two] = [new Redis(), new Redis()];
+        $both = new RedisMutex($one->url() . ",127.0.0.1:$two->port", 'a');
+        self::assertRefuses(UnavailableException::class, 'no Cluster', $both);
+        $replica = $one->replica('replica-read-only no');
+        self::assertRefuses(UnavailableException::class, 'replica', new RedisMutex($replica->url() . '?timeout=0.2', 'a'));
+    }
+
+    /** The holder keeps its lock through $failOver, and the waiters are then served in order. */
+    private function assertSurvives(Place $at, callable $failOver)
+    {
+        $holder = $this->holder(fn () => $at->lock());
+        $first = $this->waiter($at->lock(), fn () => $at->lock());
+        $second = $this->waiter($at->lock(), fn () => $at->lock());
+        $failOver();
+        until(fn () => waiting($at->lock()) === 2, 'the waiters to come back');
+        self::assertTrue($first->isSilent(1.0) && $second->isSilent(0));
+        self::release($holder);
+        self::assertSame('in', $first->next());
+        self::release($first);
+        self::assertSame('in', $second->next());
+    }
+
+    /**
+     * @testWith [true]
+     *           [false]
+     */
+    public function testSentinelFailover($crashes)
+    {
+        $servers = (new Sentinel(downAfter: 1000))->awaitQuorum();
+        $this->assertSurvives(new Place('redis', $servers->url()), function () use ($servers, $crashes) {
+            $old = $servers->primary();
+            $crashes ? $old->process->kill() : until(fn () => $servers->sentinels[1]->call('SENTINEL', 'FAILOVER', 'shop') === 'OK');
+            until(fn () => $servers->primary() !== $old, 'a failover', 60);
+        });
+    }
+
+    public function testDeposedPrimaryGrantsNothingThoughTheSentinelsStillNameIt()
+    {
+        $servers = (new Sentinel())->awaitQuorum();
+        $at = new Place('redis', $servers->url() . '?timeout=0.5');
+        $at->lock()->synchronized('time');
+        $servers->servers[1]->call('REPLICAOF', 'NO', 'ONE');
+        self::assertRefuses(UnavailableException::class, 'replica', $at->lock());
+    }
+
+    public function testSentinelMistakesAreNamedAndADeadSentinelIsSkipped()
+    {
+        $servers = new Sentinel();
+        $port = $servers->sentinels[1]->port;
+        self::assertRefuses(UnavailableException::class, 'no primary named "x"', new RedisMutex("redis+sentinel://127.0.0.1:$port/x", 'a'));
+        self::assertRefuses(UnavailableException::class, 'is a Sentinel', new RedisMutex("redis://127.0.0.1:$port", 'a'));
+        $servers->sentinels[0]->process->signal(Process::STOP);
+        self::assertTrue(isFree(new RedisMutex($servers->url(), 'a')));
+    }
+
+    public function testClusterFailover()
+    {
+        $cluster = new Cluster(replicas: true, timeout: 1000);
+        $at = new Place('redis', $cluster->url());
+        $this->assertSurvives($at, function () use ($cluster, $at) {
+            $cluster->primaryOf($at->key())->process->kill();
+            $cluster->primaryOf($at->key());
+        });
+    }
+
+    public function testNamesSpreadOverAClusterAndSurviveResharding()
+    {
+        $cluster = new Cluster();
+        $at = new Place('redis', $cluster->nodes[0]->url());
+        $guard = all(...array_map($at->lock(...), range(1, 60)))->acquire();
+        self::assertNotContains(0, array_map(fn ($node) => $node->call('DBSIZE'), $cluster->nodes));
+        $guard->release();
+        self::assertRefuses(\LogicException::class, 'hash tag in $prefix', $at->lock()->wide());
+        $this->assertSurvives($at, fn () => $cluster->reshard($at->key(), fn () => usleep(300000)));
+
+        $workers = array_map(fn () => $this->spawn(
+            function () use ($at) {
+                for ($i = 0; $i < 400; $i++) {
+                    $at->lock('busy')->synchronized(fn () => increment($at->file('count'), 300));
+                }
+            }
+        ), range(1, 3));
+        while (array_filter($workers, fn ($worker) => $worker->isRunning())) {
+            $cluster->reshard($at->key('busy'));
+            usleep(200000);
+        }
+        self::assertStringEqualsFile($at->file('count'), '1200', implode(array_map(fn ($it) => $it->log(), $workers)));
+    }
+}

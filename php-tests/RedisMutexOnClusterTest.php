@@ -1,0 +1,26 @@
+<?php
+
+namespace BatonTests;
+
+use BatonTests\Support\Cluster;
+use BatonTests\Support\Place;
+
+final class RedisMutexOnClusterTest extends Contract\LockContract
+{
+    use Contract\Hierarchy;
+    use Contract\Queueing;
+
+    private static $servers;
+
+    /** Names spread over the slots, except for the tests of what needs them in one. */
+    protected function place(): Place
+    {
+        $options = method_exists(Contract\Hierarchy::class, $this->getName(false)) ? ['prefix' => '{baton}:'] : [];
+        return new Place('redis', (self::$servers ??= new Cluster())->url(), $options);
+    }
+
+    public static function tearDownAfterClass(): void
+    {
+        self::$servers = null;
+    }
+}

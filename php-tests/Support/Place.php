@@ -1,0 +1,61 @@
+<?php
+
+namespace BatonTests\Support;
+
+use Baton\FlockMutex;
+use Baton\Mutex;
+use Baton\RedisMutex;
+
+/** Makes the locks of one test, with names that no other test uses. Can be passed to a child. */
+final class Place
+{
+    public readonly string $directory;
+    public readonly string $scope;
+
+    /** @param 'mutex'|'flock'|'redis' $kind */
+    public function __construct(public readonly string $kind, public $url = '', public array $options = [])
+    {
+        $this->directory = scratch();
+        $this->scope = basename($this->directory) . '-';
+    }
+
+    public function lock($name = 'a', ...$options)
+    {
+        $options += $this->options;
+        return match ($this->kind) {
+            'mutex' => new Mutex($this->scope . $name, ...$options),
+            'flock' => new FlockMutex($this->file("$name.lock"), ...$options),
+            'redis' => new RedisMutex($this->url, $this->scope . $name, ...$options),
+        };
+    }
+
+    /** Serves strictly in order of arrival. */
+    public function fair($name = 'a', ...$options)
+    {
+        return $this->lock($name, ...$options, ...($this->kind === 'mutex' ? ['fair' => true] : []));
+    }
+
+    /** Is free within a second of its holder's death. */
+    public function mortal($name = 'a', ...$options)
+    {
+        return $this->lock($name, ...$options, ...($this->kind === 'redis' ? ['ttl' => 1.0] : []));
+    }
+
+    public function key($name = 'a')
+    {
+        return ($this->options['prefix'] ?? 'baton:') . $this->scope . $name;
+    }
+
+    public function file($name)
+    {
+        return "$this->directory/$name";
+    }
+
+    /** The same names through another URL. */
+    public function via($url)
+    {
+        $place = clone $this;
+        $place->url = $url;
+        return $place;
+    }
+}

@@ -1,0 +1,106 @@
+<?php
+
+namespace BatonTests\Support;
+
+/** A Redis server or Sentinel on loopback. REDIS_SERVER names another binary. */
+final class Redis
+{
+    public readonly int $port;
+    public readonly string $directory;
+    public Process $process;
+    private $connection;
+
+    public function __construct($config = '', private $password = null, private $isSentinel = false)
+    {
+        $this->port = freePort();
+        $this->directory = scratch();
+        $base = "port $this->port\nbind 127.0.0.1 -::1\ndir $this->directory\n";
+        $base .= $isSentinel ? '' : "save \"\"\nrepl-diskless-sync-delay 0\nunixsocket $this->directory/redis.sock\n";
+        $base .= $password === null ? '' : 'requirepass "' . addslashes($password) . "\"\n";
+        file_put_contents("$this->directory/redis.conf", "$base$config\n");
+        $this->start();
+    }
+
+    /** One for all tests that leave it running. */
+    public static function shared()
+    {
+        static $server;
+        return $server ??= new self();
+    }
+
+    public function start()
+    {
+        $command = [getenv('REDIS_SERVER') ?: 'redis-server', "$this->directory/redis.conf"];
+        $this->process = new Process([...$command, ...($this->isSentinel ? ['--sentinel'] : [])], true);
+        $this->connection = until(function () {
+            $this->process->isRunning() || throw new \RuntimeException($this->process->log());
+            return @stream_socket_client("tcp://127.0.0.1:$this->port");
+        }, 'Redis');
+        $this->password === null || $this->call('AUTH', $this->password);
+    }
+
+    /** It comes back empty. */
+    public function restart()
+    {
+        $this->process->kill();
+        array_map('unlink', glob("$this->directory/*.rdb"));
+        $this->start();
+    }
+
+    public function url()
+    {
+        return "redis://127.0.0.1:$this->port";
+    }
+
+    public function replica($config = '')
+    {
+        $before = substr_count($this->call('INFO', 'replication'), 'state=online');
+        $replica = new self("replicaof 127.0.0.1 $this->port\n$config");
+        until(fn () => substr_count($this->call('INFO', 'replication'), 'state=online') > $before, 'a replica');
+        $this->awaitReplicas($before + 1);
+        return $replica;
+    }
+
+    public function awaitReplicas($count)
+    {
+        $this->call('PUBLISH', 'tests', '');
+        $this->call('EVAL', "redis.call('SET', 'synced', 1) redis.call('DEL', 'synced')", 0);
+        until(fn () => $this->call('WAIT', $count, 100) >= $count, 'replication');
+    }
+
+    public function isPrimary()
+    {
+        return $this->process->isRunning() && $this->call('ROLE')[0] === 'master';
+    }
+
+    /** A field of INFO. */
+    public function info($field)
+    {
+        return preg_match("/^$field:(.*)\r/m", $this->call('INFO', 'everything'), $found) ? $found[1] : null;
+    }
+
+    public function scriptCalls()
+    {
+        return (int) substr($this->info('cmdstat_evalsha') ?? '', strlen('calls='));
+    }
+
+    /** An error comes back as its text. Not phpredis, which some PHP builds lack. */
+    public function call(...$arguments)
+    {
+        $parts = array_map(fn ($argument) => '$' . strlen($argument) . "\r\n$argument\r\n", $arguments);
+        fwrite($this->connection, '*' . count($parts) . "\r\n" . implode($parts));
+        return $this->reply();
+    }
+
+    private function reply()
+    {
+        $line = rtrim(fgets($this->connection) ?: throw new \RuntimeException('Redis is gone'), "\r\n");
+        $number = (int) substr($line, 1);
+        return match ($line[0]) {
+            ':' => $number,
+            '$' => $number < 0 ? null : substr(stream_get_contents($this->connection, $number + 2), 0, -2),
+            '*' => $number < 1 ? [] : array_map(fn () => $this->reply(), range(1, $number)),
+            default => substr($line, 1),
+        };
+    }
+}

@@ -1,0 +1,57 @@
+# Sourced by the other scripts: installing what is missing, building, and a scratch directory.
+# shellcheck shell=bash
+
+set -euo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+
+: "${PHP:=php}" "${CARGO_TARGET_DIR:=$PWD/target}"
+
+fail() {
+    echo "$0: $*" >&2
+    exit 1
+}
+
+as_root() {
+    if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi
+}
+
+# Installs those of the Debian packages that are missing.
+need() {
+    if ! command -v apt-get >/dev/null; then
+        echo "Not Debian or Ubuntu, so assuming that you have the likes of: $*" >&2
+        return
+    fi
+    local package missing=()
+    for package; do
+        [ "$(dpkg-query -Wf '${db:Status-Status}' "$package" 2>/dev/null)" = installed ] || missing+=("$package")
+    done
+    [ ${#missing[@]} = 0 ] && return
+    echo "Installing ${missing[*]}" >&2
+    as_root apt-get update -qq
+    as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "${missing[@]}" >/dev/null
+}
+
+# Builds for the PHP that $PHP and $PHP_CONFIG name. Arguments go to cargo.
+build() {
+    command -v cargo >/dev/null || fail "Rust is missing: see https://rustup.rs"
+    if [ -z "${PHP_CONFIG:-}" ] && ! command -v php-config >/dev/null; then need php-cli php-dev; fi
+    need gcc libc6-dev libclang-dev
+    PHP=$(command -v "$PHP") cargo build --release --locked --workspace "$@"
+}
+
+# Makes $BATON_SCRATCH, and gives every PHP started from here the built extension, a lock table
+# of its own and the built command. All are gone when the script ends.
+isolate() {
+    BATON_SCRATCH=$(mktemp -d -t baton.XXXXXX)
+    BATON_SHM=$(mktemp -d /dev/shm/baton.XXXXXX)
+    trap 'rm -rf "$BATON_SCRATCH" "$BATON_SHM"' EXIT
+    chmod 755 "$BATON_SCRATCH" "$BATON_SHM"
+    mkdir "$BATON_SCRATCH/ini" "$BATON_SCRATCH/bin"
+    cp "$CARGO_TARGET_DIR/release/libbaton.so" "$BATON_SCRATCH"
+    # PHP's own INI files, less any for an installed Baton.
+    "$PHP" -r 'foreach (array_filter(array_map("trim", explode(",", php_ini_scanned_files() ?: ""))) as $file) {
+        str_contains($file, "baton") || copy($file, "$argv[1]/" . basename($file));
+    }' "$BATON_SCRATCH/ini"
+    printf 'extension=%s\nbaton.table=%s\n' "$BATON_SCRATCH/libbaton.so" "$BATON_SHM/table" >"$BATON_SCRATCH/ini/zz-baton.ini"
+    export BATON_SCRATCH BATON_SHM PHP_INI_SCAN_DIR="$BATON_SCRATCH/ini" PATH="$BATON_SCRATCH/bin:$PATH:/usr/sbin"
+}

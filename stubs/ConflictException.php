@@ -1,0 +1,8 @@
+<?php
+
+namespace Baton;
+
+/** Thrown by an optimistic attempt to ask for another. */
+class ConflictException extends \RuntimeException
+{
+}

@@ -1,0 +1,8 @@
+<?php
+
+namespace Baton;
+
+/** Something went wrong with a lock. */
+class LockException extends \RuntimeException
+{
+}

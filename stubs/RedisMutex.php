@@ -1,0 +1,73 @@
+<?php
+
+namespace Baton;
+
+/** A lock among all hosts that reach one Redis or Valkey. */
+class RedisMutex implements Lock
+{
+    /**
+     * @param string $url Such as `redis://:password@host:6379/0`.
+     * @param string $name Any 1 to 1,024 bytes.
+     * @param float|null $timeout Seconds to wait; null is baton.timeout.
+     * @param float $ttl Seconds that a dead holder keeps the lock. A living one is renewed.
+     * @param int $permits How many may hold it at once.
+     * @param int|null $maxWaiters With this many waiting, throw QueueFullException at once.
+     * @param int $retries Further attempts after a full queue or an outage, within the timeout.
+     * @param string $prefix Put before the name to make the key.
+     */
+    public function __construct(
+        #[\SensitiveParameter] string $url,
+        string $name,
+        ?float $timeout = null,
+        float $ttl = 30.0,
+        int $permits = 1,
+        ?int $maxWaiters = null,
+        int $retries = 0,
+        string $prefix = 'baton:',
+    ) {
+    }
+
+    /**
+     * The same lock, and every name beneath it: `order` covers `order:3`.
+     *
+     * @return RedisMutex
+     */
+    public function wide(): Lock
+    {
+    }
+
+    /**
+     * A hold on this name that belongs to a token and outlives the process.
+     *
+     * @param float|null $ttl Seconds; null never expires.
+     * @param string|null $owner The token; random by default.
+     */
+    public function lease(?float $ttl, ?string $owner = null): Lease
+    {
+    }
+
+    public function synchronized(callable $code, ?float $timeout = null): mixed
+    {
+    }
+
+    public function trySynchronized(callable $code, ?callable $otherwise = null): mixed
+    {
+    }
+
+    public function acquire(?float $timeout = null): Guard
+    {
+    }
+
+    public function check(callable $check): DoubleCheck
+    {
+    }
+
+    public function optimistic(callable $attempt, int $tries = 3): mixed
+    {
+    }
+
+    /** @return RedisMutex */
+    public function shared(): Lock
+    {
+    }
+}
