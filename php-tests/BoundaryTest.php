@@ -140,6 +140,17 @@ final class BoundaryTest extends TestCase
         self::assertSame([10000, true], [$nest(10000), isFree((new Mutex('deep'))->wide())]);
     }
 
+    public function testEndlessRecursionIsAnErrorNotACrash()
+    {
+        $child = $this->spawn(function () {
+            $nest = function () use (&$nest) {
+                (new Mutex('endless'))->synchronized($nest);
+            };
+            say([thrown($nest) instanceof \Error, asStranger(fn () => thrown($nest)) instanceof \Error, isFree(new Mutex('endless'))]);
+        });
+        self::assertSame([true, true, true], $child->next());
+    }
+
     public function testLossIsThrownByAGuardsDestructorButDoesNotCancelAnExit()
     {
         $path = scratch() . '/lock';

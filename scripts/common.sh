@@ -55,3 +55,19 @@ isolate() {
     printf 'extension=%s\nbaton.table=%s\n' "$BATON_SCRATCH/libbaton.so" "$BATON_SHM/table" >"$BATON_SCRATCH/ini/zz-baton.ini"
     export BATON_SCRATCH BATON_SHM PHP_INI_SCAN_DIR="$BATON_SCRATCH/ini" PATH="$BATON_SCRATCH/bin:$PATH:/usr/sbin"
 }
+
+# After `isolate`: starts a Redis that ends with the script, and sets $REDIS_URL.
+start_redis() {
+    local socket=$BATON_SCRATCH/redis.sock
+    redis-server --port 0 --unixsocket "$socket" --save '' --dir "$BATON_SCRATCH" >/dev/null &
+    # shellcheck disable=SC2064
+    trap "kill $!; rm -rf '$BATON_SCRATCH' '$BATON_SHM'" EXIT
+    until [ -S "$socket" ]; do kill -0 $! && sleep 0.02; done
+    export REDIS_URL=unix://$socket
+}
+
+need_for_tests() {
+    need php-cli php-dev php-fpm php-sqlite3 php-mysql php-redis php-mbstring php-xml phpunit \
+        php-symfony-polyfill-mbstring php-malkusch-lock php-symfony-lock php-illuminate-cache php-illuminate-redis \
+        redis-server mariadb-server openssl strace iproute2 util-linux
+}

@@ -14,6 +14,7 @@ use BatonTests\Support\TestCase;
 use function Baton\all;
 use function BatonTests\Support\increment;
 use function BatonTests\Support\isFree;
+use function BatonTests\Support\thrown;
 use function BatonTests\Support\until;
 use function BatonTests\Support\waiting;
 
@@ -30,7 +31,7 @@ final class ReplicationTest extends TestCase
     public function testGrantIsOnTheReplicaBeforeTheCodeRuns()
     {
         $primary = new Redis();
-        $at = new Place('redis', $primary->url() . '?timeout=0.6');
+        $at = new Place('redis', $primary->url() . '?timeout=1');
         $at->lock()->synchronized('time');
         $replica = $primary->replica();
         until(fn () => $at->lock()->synchronized('time') && $primary->info('cmdstat_wait'), 'the replica to be noticed');
@@ -41,7 +42,7 @@ final class ReplicationTest extends TestCase
         self::assertTrue(isFree($at->via($primary->url() . '?replicas=0')->lock('b')));
         $replica->process->kill();
         self::assertSame(1, $at->lock()->synchronized(fn () => 1, 5));
-        $strict = $at->via($primary->url() . '?replicas=1&timeout=0.3');
+        $strict = $at->via($primary->url() . '?replicas=1&timeout=1');
         self::assertRefuses(UnavailableException::class, '0 of 1 replicas', $strict->lock('c'));
     }
 
@@ -61,7 +62,9 @@ final class ReplicationTest extends TestCase
         $first = $this->waiter($at->lock(), fn () => $at->lock());
         $second = $this->waiter($at->lock(), fn () => $at->lock());
         $failOver();
-        until(fn () => waiting($at->lock()) === 2, 'the waiters to come back');
+        $state = fn () => thrown(fn () => $at->lock()->synchronized('time', 0))?->getMessage();
+        thrown(fn () => until(fn () => waiting($at->lock()) === 2, patience: 15));
+        self::assertMatchesRegularExpression("/pid $holder->pid .*, 2 waiting/", (string) $state());
         self::assertTrue($first->isSilent(1.0) && $second->isSilent(0));
         self::release($holder);
         self::assertSame('in', $first->next());

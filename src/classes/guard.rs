@@ -58,6 +58,7 @@ pub fn wrap(lock: &PhpLock, guard: Guard) -> Flow<Zval> {
 }
 
 /// Calls `code` with a Guard object that ends with the call. The caller releases `guard`.
+#[inline(never)]
 pub fn lend(lock: &PhpLock, guard: Guard, code: &Callable) -> Flow<Zval> {
     let object = wrap(lock, guard)?;
     let outcome = code.call(Some(&object));

@@ -44,10 +44,17 @@ pub fn methods() -> Vec<Method> {
 }
 
 fn synchronized(call: &Call) -> Flow<Zval> {
-    let (code, timeout) = (arguments::code(call, 1)?, arguments::timeout(call, 2)?);
-    let this = call.this::<PhpLock>()?;
-    let guard = this.acquire(call, timeout)?;
-    this.finish(guard, this.call_with_guard(&code, guard))
+    let code = arguments::code(call, 1);
+    let Ok(code) = &code else { return code.map(|_| Zval::new()) };
+    let (this, guard) = enter(call)?;
+    this.finish(guard, this.call_with_guard(code, guard))
+}
+
+/// Not inlined, so that its locals are off the stack while the code runs.
+#[inline(never)]
+fn enter<'a>(call: &'a Call) -> Flow<(&'a PhpLock, Guard)> {
+    let (timeout, this) = (arguments::timeout(call, 2)?, call.this::<PhpLock>()?);
+    Ok((this, this.acquire(call, timeout)?))
 }
 
 fn try_synchronized(call: &Call) -> Flow<Zval> {
@@ -105,7 +112,7 @@ impl PhpLock {
     }
 
     /// Releases `guard` after code that ended with `outcome`, however that was.
-    #[inline]
+    #[inline(never)]
     pub fn finish(&self, guard: Guard, outcome: Flow<Zval>) -> Flow<Zval> {
         let flushed = match outcome {
             Err(Stop::Bailout) => Ok(()),

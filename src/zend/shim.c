@@ -1,5 +1,7 @@
 /* What Zend offers only as macros and inline functions. sys.rs declares these for Rust. */
 
+#include <pthread.h>
+
 #include "php.h"
 #include "zend_closures.h"
 #include "zend_exceptions.h"
@@ -62,20 +64,66 @@ uint32_t baton_resolve(zval *callable, uint32_t number, zend_fcall_info_cache *c
 	return flags | (body && body->common.fn_flags & ZEND_ACC_GENERATOR ? BATON_GENERATOR : 0);
 }
 
+/* From 8.3 on, PHP makes this check itself. */
+static bool is_stack_exhausted(void)
+{
+#if PHP_VERSION_ID < 80300
+	static __thread char *thread_limit;
+	pthread_attr_t attributes;
+	if (!thread_limit && pthread_getattr_np(pthread_self(), &attributes) == 0) {
+		pthread_attr_getstack(&attributes, (void **) &thread_limit, &(size_t) {0});
+		pthread_attr_destroy(&attributes);
+	}
+	/* A Fiber's stack is described by a private structure that begins with its lowest address. */
+	char *limit = EG(active_fiber) ? *(char **) EG(active_fiber)->context.stack : thread_limit;
+	return (uintptr_t) __builtin_frame_address(0) - (uintptr_t) limit < 128 * 1024;
+#else
+	return false;
+#endif
+}
+
+typedef struct {
+	JMP_BUF target;
+	JMP_BUF *outer;
+	zend_fcall_info info;
+	zend_fcall_info_cache cache;
+} baton_frame;
+
+/* zend_try, with its state in `frame`. */
+static zend_never_inline bool call_protected(baton_frame *frame)
+{
+	frame->outer = EG(bailout);
+	EG(bailout) = &frame->target;
+	if (SETJMP(frame->target) != 0) {
+		EG(bailout) = frame->outer;
+		return false;
+	}
+	zend_call_function(&frame->info, &frame->cache);
+	EG(bailout) = frame->outer;
+	return true;
+}
+
 /* Returns false after a fatal error. `result` is undefined after an exception. */
 bool baton_call(zval *callable, const zend_fcall_info_cache *resolved, zval *argument, zval *result)
 {
-	zend_fcall_info_cache cache = *resolved;
-	zend_fcall_info info = { .size = sizeof info, .retval = result, .params = argument, .param_count = argument != NULL };
-	ZVAL_COPY_VALUE(&info.function_name, callable);
-	volatile bool finished = false;
-	zend_try {
-		zend_call_function(&info, &cache);
-		if (UNEXPECTED(Z_ISREF_P(result))) {
-			zend_unwrap_reference(result);
-		}
-		finished = true;
-	} zend_end_try();
+	/* Deep in a recursion, the frame goes on the heap to spare the C stack. */
+	bool is_deep = EG(vm_stack)->prev != NULL;
+	baton_frame *frame = EXPECTED(!is_deep) ? alloca(sizeof *frame) : is_stack_exhausted() ? NULL : malloc(sizeof *frame);
+	if (UNEXPECTED(!frame)) {
+		ZVAL_UNDEF(result);
+		zend_throw_error(NULL, "Calls under locks are nested too deeply. Infinite recursion?");
+		return true;
+	}
+	frame->cache = *resolved;
+	frame->info = (zend_fcall_info) { .size = sizeof frame->info, .retval = result, .params = argument, .param_count = argument != NULL };
+	ZVAL_COPY_VALUE(&frame->info.function_name, callable);
+	bool finished = call_protected(frame);
+	if (UNEXPECTED(is_deep)) {
+		free(frame);
+	}
+	if (finished && UNEXPECTED(Z_ISREF_P(result))) {
+		zend_unwrap_reference(result);
+	}
 	return finished;
 }
 

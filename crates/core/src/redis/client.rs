@@ -132,7 +132,7 @@ impl Client {
         deadline: Deadline,
         mut attempt: impl FnMut(&mut Self, usize) -> Outcome<T>,
     ) -> Result<T> {
-        let (mut tries_left, mut pause) = (2, Duration::ZERO);
+        let (mut tries_left, mut unsettled) = (2, None);
         loop {
             let failure = match attempt(self, tries_left) {
                 Ok(done) => return Ok(done),
@@ -141,7 +141,13 @@ impl Client {
             match failure {
                 Failure::Broken(_) if tries_left > 1 && !deadline.has_passed() => tries_left -= 1,
                 Failure::Unsettled(_) if deadline.left() > 2 * SETTLING_PAUSE => {
-                    os::sleep(std::mem::replace(&mut pause, SETTLING_PAUSE));
+                    if unsettled.replace(failure).is_some() {
+                        os::sleep(SETTLING_PAUSE);
+                    }
+                }
+                // That the last try ran out of time says less than why there was more than one.
+                Failure::Broken(_) if deadline.has_passed() => {
+                    return Err(self.unavailable(&unsettled.unwrap_or(failure)));
                 }
                 _ => return Err(self.unavailable(&failure)),
             }

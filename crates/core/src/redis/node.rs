@@ -70,7 +70,9 @@ impl Node {
             deadline,
         )?;
         let hello = connection.receive(deadline).map_err(|failure| match failure.cause() {
-            CLOSED => Failure::Broken(format!("{CLOSED}. If it is a proxy that knows no HELLO, add ?proxy=1 to the URL")),
+            CLOSED => Failure::Broken(format!(
+                "{CLOSED}. If it is a proxy that knows no HELLO, add ?proxy=1 to the URL"
+            )),
             _ => failure,
         })?;
         if let Some(("NOAUTH" | "DENIED", _)) = error_in(&hello) {
