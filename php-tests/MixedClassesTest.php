@@ -3,6 +3,7 @@
 namespace BatonTests;
 
 use Baton\FlockMutex;
+use Baton\Lock;
 use Baton\Mutex;
 use Baton\RedisMutex;
 use Baton\TimeoutException;

@@ -7,8 +7,8 @@ use baton_core::{Error, Kind, Site};
 use ext_php_rs::types::Zval;
 
 use crate::classes::exceptions;
-use crate::ini;
 use crate::zend::{self, Call, Callable, Flow, Stop, owner};
+use crate::{alerts, ini};
 
 thread_local! {
     /// The closure given to `suspendWith()`.
@@ -31,7 +31,12 @@ pub struct Caller<'a> {
 pub fn waiting<T>(call: &Call, work: impl FnOnce(&Caller) -> baton_core::Result<T>) -> Flow<T> {
     ini::apply()?;
     let caller = Caller { call, owner: owner::current()?, stop: Cell::new(None) };
-    work(&caller).map_err(|error| caller.stop.take().unwrap_or_else(|| exceptions::throw(&error)))
+    work(&caller).map_err(|error| caller.stop.take().unwrap_or_else(|| give_up(&error)))
+}
+
+#[cold]
+fn give_up(error: &Error) -> Stop {
+    alerts::deliver().err().unwrap_or_else(|| exceptions::throw(error))
 }
 
 impl Caller<'_> {

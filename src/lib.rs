@@ -1,5 +1,6 @@
 //! The `baton` extension: PHP's types in and out. The locking rules are in `baton_core`.
 
+mod alerts;
 mod caller;
 mod classes;
 mod ini;

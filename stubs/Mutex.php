@@ -32,6 +32,11 @@ class Mutex implements Lock
     {
     }
 
+    /** Who holds this name and who waits for it, without taking the lock. */
+    public function status(): Status
+    {
+    }
+
     public function synchronized(callable $code, ?float $timeout = null): mixed
     {
     }

@@ -77,7 +77,7 @@ final class FaultsTest extends TestCase
         $this->proxy->fail(loseReplyTo: '/acquire/');
         $this->at->lock()->synchronized('time');
         $acquires = array_filter(array_column($this->redis->call('SLOWLOG', 'GET', 200), 3), fn ($call) => in_array('acquire', $call));
-        self::assertSame(['busy'], $this->redis->call(...end($acquires)));
+        self::assertSame(['busy', []], $this->redis->call(...end($acquires)));
         self::assertTrue(isFree($this->direct->lock()));
     }
 

@@ -1,8 +1,9 @@
 //! `Baton\Guard`.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
 
-use baton_core::Guard;
+use baton_core::{Guard, Lock, escape};
 use ext_php_rs::flags::DataType;
 use ext_php_rs::types::Zval;
 
@@ -13,7 +14,21 @@ use crate::zend::{self, Call, Callable, Class, Flow, Object};
 
 pub static GUARD: Class = Class::new("Baton\\Guard");
 
+thread_local! {
+    /// The Guard objects that `acquire()` has made and that still exist, by their numbers.
+    static KEPT: RefCell<BTreeMap<i64, Kept>> = const { RefCell::new(BTreeMap::new()) };
+    static LAST_NUMBER: Cell<i64> = const { Cell::new(0) };
+}
+
+struct Kept {
+    guard: Guard,
+    lock: Lock,
+    site: (Vec<u8>, u32),
+}
+
 struct PhpGuard {
+    /// Its key in `KEPT`, or 0.
+    number: i64,
     /// The default, which names nothing, once it has ended.
     guard: Cell<Guard>,
     lock: PhpLock,
@@ -47,20 +62,52 @@ impl PhpGuard {
 impl Drop for PhpGuard {
     fn drop(&mut self) {
         let _ = self.guard.get().release();
+        KEPT.with_borrow_mut(|kept| kept.remove(&self.number));
     }
 }
 
-/// A Guard object that owns `guard`.
-pub fn wrap(lock: &PhpLock, guard: Guard) -> Flow<Zval> {
-    let payload =
-        PhpGuard { guard: Cell::new(guard), lock: lock.clone(), knows_of_loss: Cell::new(false) };
+fn wrap(lock: &PhpLock, guard: Guard, number: i64) -> Flow<Zval> {
+    let payload = PhpGuard {
+        number,
+        guard: Cell::new(guard),
+        lock: lock.clone(),
+        knows_of_loss: Cell::new(false),
+    };
     GUARD.carrier(payload, &[])
+}
+
+/// A Guard object that owns `guard`.
+pub fn keep(call: &Call, lock: &PhpLock, guard: Guard) -> Flow<Zval> {
+    LAST_NUMBER.set(checkpoint() + 1);
+    let (file, line) = zend::site(call);
+    KEPT.with_borrow_mut(|kept| {
+        kept.insert(
+            checkpoint(),
+            Kept { guard, lock: lock.lock.clone(), site: (file.into(), line) },
+        )
+    });
+    wrap(lock, guard, checkpoint())
+}
+
+pub fn checkpoint() -> i64 {
+    LAST_NUMBER.get()
+}
+
+/// Releases the Guards that `keep` made after `checkpoint`, and describes those that were held.
+pub fn release_since(checkpoint: i64) -> Vec<String> {
+    let late = KEPT.with_borrow_mut(|kept| kept.split_off(&checkpoint.saturating_add(1)));
+    let release = |Kept { guard, lock, site: (file, line) }| {
+        // The description reports it, whether it was lost or not.
+        let _ = guard.time_left().map(|_| guard.release())?;
+        Some(format!("{} ({}:{line})", lock.label(), escape(file)))
+    };
+    late.into_values().filter_map(release).collect()
 }
 
 /// Calls `code` with a Guard object that ends with the call. The caller releases `guard`.
 #[inline(never)]
 pub fn lend(lock: &PhpLock, guard: Guard, code: &Callable) -> Flow<Zval> {
-    let object = wrap(lock, guard)?;
+    let object = wrap(lock, guard, 0)?;
     let outcome = code.call(Some(&object));
     Object::of(&object).and_then(Object::payload::<PhpGuard>).map(|lent| lent.guard.take());
     outcome

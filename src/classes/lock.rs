@@ -10,8 +10,8 @@ use super::arguments::{self, CODE, OTHERWISE, TIMEOUT};
 use super::exceptions::{self, OrThrow};
 use super::{double_check, guard, optimistic};
 use crate::caller::waiting;
-use crate::method;
 use crate::zend::{self, Call, Callable, Class, Flow, Method, Parameter, Stop, Stream};
+use crate::{alerts, method};
 
 pub static LOCK: Class = Class::new("Baton\\Lock");
 
@@ -75,7 +75,7 @@ fn acquire(call: &Call) -> Flow<Zval> {
                        released at once. To run code only if the lock is free, use trySynchronized().";
         return Err(zend::throw(zend::logic_exception(), message));
     }
-    guard::wrap(this, this.acquire(call, timeout)?)
+    guard::keep(call, this, this.acquire(call, timeout)?)
 }
 
 /// A changed copy of `$this`.
@@ -118,7 +118,12 @@ impl PhpLock {
             Err(Stop::Bailout) => Ok(()),
             _ => self.streams.iter().try_for_each(Stream::flush_if_open),
         };
-        match (guard.release(), flushed.and(outcome)) {
+        let (released, outcome) = (guard.release(), flushed.and(outcome));
+        let outcome = match outcome {
+            Err(Stop::Bailout) => return outcome,
+            _ => alerts::deliver().and(outcome),
+        };
+        match (released, outcome) {
             (Ok(()), outcome) | (_, outcome @ Err(Stop::Bailout)) => outcome,
             (Err(loss), outcome) => {
                 Err(exceptions::throw_loss(&loss, &outcome.unwrap_or_default()))

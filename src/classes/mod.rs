@@ -6,6 +6,7 @@ pub mod exceptions;
 mod guard;
 mod lease;
 mod lock;
+pub mod monitor;
 mod mutexes;
 mod optimistic;
 
@@ -21,6 +22,7 @@ pub fn register() {
     double_check::register();
     lease::register();
     lock::register();
+    monitor::register();
     mutexes::register();
 }
 

@@ -9,8 +9,8 @@ use ext_php_rs::zend::ce;
 
 use super::arguments::{self, TIMEOUT};
 use super::exceptions::OrThrow;
-use super::lease;
 use super::lock::{self, LOCK, PhpLock};
+use super::{lease, monitor};
 use crate::method;
 use crate::zend::{self, Call, Class, Flow, Method, Object, Parameter, Stream};
 
@@ -29,12 +29,14 @@ pub fn register() {
         class.register_carrier(flags, Some(&LOCK), &[own, &lock::methods()].concat(), &[]);
     };
     let wide = method!("wide" => |call| lock::derive(call, Lock::wide), [], LOCK.kind());
+    let status = method!("status" => monitor::status, [], monitor::STATUS.kind());
     register(
         &MUTEX,
         ClassFlags::empty(),
         &[
             method!("__construct" => mutex, [NAME, TIMEOUT, Parameter::optional("fair", DataType::Bool, "false"), PERMITS, MAX_WAITERS, RETRIES]),
             wide,
+            status,
         ],
     );
     register(
@@ -54,6 +56,7 @@ pub fn register() {
                 Parameter::optional("prefix", DataType::String, "'baton:'"),
             ]),
             wide,
+            status,
             method!("lease" => lease::create, [
             Parameter::required("ttl", DataType::Double).or_null(),
             Parameter::nullable("owner", DataType::String),

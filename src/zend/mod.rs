@@ -12,6 +12,7 @@ mod object;
 pub mod owner;
 mod stream;
 mod sys;
+mod values;
 
 use std::ffi::{CString, c_void};
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
@@ -24,6 +25,7 @@ pub use callable::Callable;
 pub use class::{Class, Method, Parameter, logic_exception, runtime_exception};
 pub use object::Object;
 pub use stream::{Stream, absolute_path};
+pub use values::{array, is_true, list, string, value};
 
 /// Why a function does not return a value.
 pub enum Stop {
@@ -89,7 +91,7 @@ pub fn throw(class: &ClassEntry, message: &str) -> Stop {
 
 fn exception<'a>(class: &ClassEntry) -> Option<Object<'a>> {
     let thrown = sys::baton_exception();
-    // SAFETY: a pending exception is live until it is caught, which the two callers do not do.
+    // SAFETY: a pending exception is live until it is caught, which no caller does meanwhile.
     (!thrown.is_null()).then(|| unsafe { Object::new(thrown) }).filter(|thrown| thrown.is_a(class))
 }
 
@@ -108,6 +110,41 @@ pub fn catch() -> Flow {
     protect(|| unsafe { sys::zend_clear_exception() }).and_then(|()| pending())
 }
 
+/// Runs `work` although an exception may be pending, which would keep PHP from calling any code.
+/// That exception then goes on, in place of any from `work` but an exit.
+pub fn aside(work: impl FnOnce() -> Flow) -> Flow {
+    // SAFETY: the reference that Zend had to the exception is now this function's.
+    let first = unsafe { sys::baton_swap_exception(std::ptr::null_mut()) };
+    let outcome = work();
+    if first.is_null() || matches!(outcome, Err(Stop::Bailout)) {
+        return outcome;
+    }
+    let work_exits = sys::baton_is_exiting();
+    // SAFETY: of the two exceptions one is released, and the other is left to Zend.
+    protect(|| unsafe {
+        let dropped = if work_exits { first } else { sys::baton_swap_exception(first) };
+        if !dropped.is_null() {
+            sys::baton_release_object(dropped);
+        }
+    })?;
+    if work_exits { outcome } else { Ok(()) }
+}
+
+pub fn is_exiting() -> bool {
+    sys::baton_is_exiting()
+}
+
+/// The class of the pending exception.
+pub fn thrown_class() -> Option<String> {
+    exception(ce::throwable()).map(Object::class_name)
+}
+
+pub fn log(line: &str) -> Flow {
+    let line = c_text(line);
+    // SAFETY: it is a C string.
+    protect(|| unsafe { sys::baton_log(line.as_ptr()) })
+}
+
 /// Runs PHP's signal handlers and enforces its time limit, if either is due.
 pub fn serve_interrupts() -> Flow {
     if sys::baton_is_interrupted() {
@@ -123,24 +160,4 @@ pub fn site<'a>(_during: &'a Call) -> (&'a [u8], u32) {
     // SAFETY: the name belongs to a function further up the stack, which outlives the call.
     let file = unsafe { sys::baton_site(&mut line).as_ref() };
     (file.map_or(b"", |file| file.as_bytes()), line)
-}
-
-/// Whether PHP takes `value` for true. Dropping it may run a destructor.
-pub fn is_true(value: Zval) -> Flow<bool> {
-    let truth = protect(move || value.coerce_to_bool())?;
-    pending().map(|()| truth)
-}
-
-/// Any Rust value that PHP has a type for.
-pub fn value(from: impl ext_php_rs::convert::IntoZval) -> Flow<Zval> {
-    protect(|| from.into_zval(false).unwrap_or_default())
-}
-
-/// Bytes as a PHP string.
-pub fn string(bytes: &[u8]) -> Flow<Zval> {
-    protect(|| {
-        let mut string = Zval::new();
-        string.set_zend_string(ext_php_rs::types::ZendStr::new(bytes, false));
-        string
-    })
 }

@@ -3,6 +3,7 @@
 use std::cell::Cell;
 use std::ffi::{CStr, c_int, c_void};
 
+use baton_core::{Setting, Settings};
 use ext_php_rs::builders::ModuleBuilder;
 use ext_php_rs::flags::IniEntryPermission;
 use ext_php_rs::zend::{IniEntryDef, ModuleEntry};
@@ -25,9 +26,9 @@ pub fn with_hooks(module: ModuleBuilder) -> ModuleBuilder {
 }
 
 extern "C" fn start(_: c_int, module: c_int) -> c_int {
-    let entries = crate::ini::ENTRIES.iter().map(|&(name, default, at_run_time)| {
+    let entries = Settings::ALL.iter().map(|&Setting { name, default, is_dynamic }| {
         let permission =
-            if at_run_time { IniEntryPermission::All } else { IniEntryPermission::System };
+            if is_dynamic { IniEntryPermission::All } else { IniEntryPermission::System };
         IniEntryDef { on_modify: Some(note_change), ..IniEntryDef::new(name, default, permission) }
     });
     IniEntryDef::register(entries.chain([IniEntryDef::end()]).collect::<Vec<_>>().leak(), module);
@@ -46,16 +47,27 @@ extern "C" fn begin_request(_: c_int, _: c_int) -> c_int {
     0
 }
 
+/// The PHP values that the extension keeps for the length of a request.
+fn take_values() -> impl Sized {
+    (
+        crate::caller::replace_sleep(None),
+        crate::alerts::replace_listener(None),
+        owner::take_fibers(),
+    )
+}
+
 /// Lets go of PHP's values while they can still be destroyed.
 extern "C" fn wind_down(_: c_int, _: c_int) -> c_int {
-    let _ = protect(|| drop((crate::caller::replace_sleep(None), owner::take_fibers())));
+    let _ = protect(|| drop(take_values()));
+    let _ = crate::alerts::deliver();
     0
 }
 
 /// Later than other modules' shutdown, where a session handler may still need its lock.
 extern "C" fn end_request() -> c_int {
     // Those that were made after `wind_down` have gone with the request's objects.
-    std::mem::forget((crate::caller::replace_sleep(None), owner::take_fibers()));
+    std::mem::forget(take_values());
+    crate::alerts::end_request();
     baton_core::end_request();
     0
 }

@@ -90,6 +90,11 @@ impl<'a> Object<'a> {
         value.is_object().then(|| unsafe { Self::new(value.value.obj) })
     }
 
+    pub fn class_name(self) -> String {
+        // SAFETY: the object is live, and so are its class and that class's name.
+        baton_core::escape(unsafe { &*(*(*self.0).ce).name }.as_bytes())
+    }
+
     pub fn is_a(self, class: &ClassEntry) -> bool {
         // SAFETY: the object is live, and no PHP code runs meanwhile.
         unsafe { &*self.0 }.instance_of(class)

@@ -65,7 +65,7 @@ uint32_t baton_resolve(zval *callable, uint32_t number, zend_fcall_info_cache *c
 }
 
 /* From 8.3 on, PHP makes this check itself. */
-static bool is_stack_exhausted(void)
+static zend_never_inline bool is_stack_exhausted(void)
 {
 #if PHP_VERSION_ID < 80300
 	static __thread char *thread_limit;
@@ -100,30 +100,41 @@ static zend_never_inline bool call_protected(baton_frame *frame)
 	}
 	zend_call_function(&frame->info, &frame->cache);
 	EG(bailout) = frame->outer;
+	if (UNEXPECTED(Z_ISREF_P(frame->info.retval))) {
+		zend_unwrap_reference(frame->info.retval);
+	}
 	return true;
+}
+
+static zend_always_inline bool call_in(baton_frame *frame, zval *callable, const zend_fcall_info_cache *resolved, zval *argument, zval *result)
+{
+	frame->cache = *resolved;
+	frame->info = (zend_fcall_info) { .size = sizeof frame->info, .retval = result, .params = argument, .param_count = argument != NULL };
+	ZVAL_COPY_VALUE(&frame->info.function_name, callable);
+	return call_protected(frame);
+}
+
+static zend_never_inline bool call_on_stack(zval *callable, const zend_fcall_info_cache *resolved, zval *argument, zval *result)
+{
+	baton_frame frame;
+	return call_in(&frame, callable, resolved, argument, result);
 }
 
 /* Returns false after a fatal error. `result` is undefined after an exception. */
 bool baton_call(zval *callable, const zend_fcall_info_cache *resolved, zval *argument, zval *result)
 {
+	if (EXPECTED(!EG(vm_stack)->prev)) {
+		return call_on_stack(callable, resolved, argument, result);
+	}
 	/* Deep in a recursion, the frame goes on the heap to spare the C stack. */
-	bool is_deep = EG(vm_stack)->prev != NULL;
-	baton_frame *frame = EXPECTED(!is_deep) ? alloca(sizeof *frame) : is_stack_exhausted() ? NULL : malloc(sizeof *frame);
-	if (UNEXPECTED(!frame)) {
+	baton_frame *frame = is_stack_exhausted() ? NULL : malloc(sizeof *frame);
+	if (!frame) {
 		ZVAL_UNDEF(result);
 		zend_throw_error(NULL, "Calls under locks are nested too deeply. Infinite recursion?");
 		return true;
 	}
-	frame->cache = *resolved;
-	frame->info = (zend_fcall_info) { .size = sizeof frame->info, .retval = result, .params = argument, .param_count = argument != NULL };
-	ZVAL_COPY_VALUE(&frame->info.function_name, callable);
-	bool finished = call_protected(frame);
-	if (UNEXPECTED(is_deep)) {
-		free(frame);
-	}
-	if (finished && UNEXPECTED(Z_ISREF_P(result))) {
-		zend_unwrap_reference(result);
-	}
+	bool finished = call_in(frame, callable, resolved, argument, result);
+	free(frame);
 	return finished;
 }
 
@@ -184,6 +195,23 @@ bool baton_result_is_discarded(const zend_execute_data *call)
 zend_object *baton_exception(void)
 {
 	return EG(exception);
+}
+
+zend_object *baton_swap_exception(zend_object *exception)
+{
+	zend_object *pending = EG(exception);
+	EG(exception) = exception;
+	return pending;
+}
+
+void baton_release_object(zend_object *object)
+{
+	OBJ_RELEASE(object);
+}
+
+void baton_log(const char *line)
+{
+	php_log_err(line);
 }
 
 /* exit() and the destruction of a Fiber unwind as exceptions, which nothing may replace. */
@@ -332,14 +360,7 @@ void baton_flush_if_open(zval *resource)
 {
 	php_stream *stream = zend_fetch_resource2_ex(resource, NULL, php_file_le_stream(), php_file_le_pstream());
 	if (stream && stream->flags & PHP_STREAM_FLAG_WAS_WRITTEN) {
-		/* A pending exception would keep the stream's filters from running. */
-		zend_object *pending = EG(exception);
-		EG(exception) = NULL;
 		php_stream_flush(stream);
-		if (pending) {
-			zend_clear_exception();
-			EG(exception) = pending;
-		}
 	}
 }
 

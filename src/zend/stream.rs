@@ -39,7 +39,10 @@ impl Stream {
 
     pub fn flush_if_open(&self) -> Flow {
         // SAFETY: the value is live, and the shim checks its type.
-        protect(|| unsafe { sys::baton_flush_if_open(&raw const self.0) })
+        super::aside(|| {
+            protect(|| unsafe { sys::baton_flush_if_open(&raw const self.0) })
+                .and_then(|()| super::pending())
+        })
     }
 }
 

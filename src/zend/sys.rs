@@ -26,6 +26,9 @@ unsafe extern "C" {
     pub fn baton_to_closure(callable: *const zval, closure: *mut zval);
     pub fn baton_result_is_discarded(call: *const zend_execute_data) -> bool;
     pub safe fn baton_exception() -> *mut zend_object;
+    pub fn baton_swap_exception(exception: *mut zend_object) -> *mut zend_object;
+    pub fn baton_release_object(object: *mut zend_object);
+    pub fn baton_log(line: *const c_char);
     pub safe fn baton_is_exiting() -> bool;
     pub safe fn baton_is_interrupted() -> bool;
     pub fn baton_serve_interrupt();

@@ -176,7 +176,7 @@ impl<C: Caller> Acquisition<'_, C> {
         // The code did not run, so the loss of a part taken earlier is of no interest.
         let _ = guard.release();
         granted?;
-        Err(self.timed_out(part))
+        Err(self.counted(Some(part), self.timed_out(part)))
     }
 
     /// Whether `hold` was granted in time.
@@ -221,6 +221,14 @@ impl<C: Caller> Acquisition<'_, C> {
         )
     }
 
+    fn counted(&self, part: Option<&Part>, error: Error) -> Error {
+        let timeout = self.timeout();
+        part.inspect(|part| {
+            Registry::with(|registry| registry.count_failure(part, &error, timeout))
+        });
+        error
+    }
+
     #[cold]
     fn retry(&self, mut error: Error) -> Result<Guard> {
         let (mut retries, grace) = (0, Deadline::after(GRACE));
@@ -239,7 +247,10 @@ impl<C: Caller> Acquisition<'_, C> {
                     retries += 1;
                 }
                 Kind::Timeout | Kind::Interrupted => return Err(error),
-                _ => return Err(error.after(&format!("Cannot acquire {}", self.lock.label()))),
+                _ => {
+                    let error = error.after(&format!("Cannot acquire {}", self.lock.label()));
+                    return Err(self.counted(self.lock.parts.first().map(Rc::as_ref), error));
+                }
             }
             match self.attempt() {
                 Ok(guard) => return Ok(guard),

@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use crate::acquire::Site;
 use crate::claim::Claim;
-use crate::error::{Error, Result, escape, fail, quote};
+use crate::error::{Error, Result, fail, quote};
+use crate::monitor::{Class, Process};
 use crate::settings::Settings;
 use crate::{flock, redis, table, time};
 
@@ -63,6 +64,11 @@ pub(crate) trait Ticket {
     /// Fails with `Lost` if the hold is known to have ended. With `ask`, finds out afresh.
     fn check(&mut self, ask: bool) -> Result<()>;
 
+    /// For how long the hold is sure to last without a renewal.
+    fn time_left(&self) -> Duration {
+        Duration::MAX
+    }
+
     fn fence(&mut self) -> Result<u64>;
 
     /// Gives up the place or the hold, once. Fails with `Lost` if the hold had ended already.
@@ -81,6 +87,14 @@ impl AnyTicket {
         match self {
             Self::Table(ticket) => ticket,
             Self::Boxed(ticket) => ticket.as_mut(),
+        }
+    }
+
+    #[inline]
+    pub fn leave(&mut self, now: u64) -> Result<()> {
+        match self {
+            Self::Table(ticket) => ticket.leave_at(now),
+            Self::Boxed(ticket) => ticket.leave(),
         }
     }
 
@@ -117,16 +131,31 @@ impl Place {
         matches!(self, Self::Table { .. })
     }
 
+    pub fn class(&self) -> Class {
+        match self {
+            Self::Table { .. } => Class::Local,
+            Self::File(_) => Class::Flock,
+            Self::Redis(_) => Class::Redis,
+        }
+    }
+
     /// A lease re-enters nothing.
     pub fn is_lease(&self) -> bool {
         matches!(self, Self::Redis(keyspace) if keyspace.is_lease())
     }
 
     #[inline]
-    pub fn enter(&self, request: &Request, backends: &mut Backends) -> Result<Entry<AnyTicket>> {
+    pub fn enter(
+        &self,
+        request: &Request,
+        now: u64,
+        backends: &mut Backends,
+    ) -> Result<Entry<AnyTicket>> {
         let Backends { settings, table } = backends;
         Ok(match self {
-            Self::Table { fair } => table.enter(request, *fair, settings)?.map(AnyTicket::Table),
+            Self::Table { fair } => {
+                table.enter(request, *fair, now, settings)?.map(AnyTicket::Table)
+            }
             Self::File(file) => flock::enter(file, request, settings)?.map(AnyTicket::boxed),
             Self::Redis(keyspace) => keyspace.enter(request)?.map(AnyTicket::boxed),
         })
@@ -183,27 +212,12 @@ pub(crate) enum Holder {
     Process(Process),
 }
 
-pub(crate) struct Process {
-    pub pid: u32,
-    pub host: Vec<u8>,
-    /// `file:line`
-    pub site: Option<Vec<u8>>,
-    pub held_for: Option<Duration>,
-}
-
-impl fmt::Display for Process {
-    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        write!(out, "pid {} on {}", self.pid, escape(&self.host))?;
-        self.site.iter().try_for_each(|site| write!(out, " ({})", escape(site)))
-    }
-}
-
 impl fmt::Display for Obstacle {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         match &self.holder {
             Holder::None => write!(out, "not held at present")?,
             Holder::Foreign => write!(out, "held by another program")?,
-            Holder::Process(process) => match process.held_for {
+            Holder::Process(process) => match process.time {
                 Some(time) => write!(out, "held for {} by {process}", time::show(time))?,
                 None => write!(out, "held by {process}")?,
             },

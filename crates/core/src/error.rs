@@ -60,7 +60,7 @@ pub fn quote(text: impl AsRef<[u8]>) -> String {
 }
 
 /// As [`quote`], without the quotes.
-pub(crate) fn escape(text: impl AsRef<[u8]>) -> String {
+pub fn escape(text: impl AsRef<[u8]>) -> String {
     let quoted = quote(text);
     quoted[1..quoted.len() - 1].to_owned()
 }

@@ -12,6 +12,7 @@ mod flock;
 mod lock;
 #[cfg(test)]
 mod model;
+pub mod monitor;
 mod os;
 mod redis;
 mod registry;
@@ -20,11 +21,11 @@ mod table;
 mod time;
 
 pub use acquire::{Caller, Site, Thread, acquire, back_off, try_acquire};
-pub use error::{Error, Kind, Result, quote};
+pub use error::{Error, Kind, Result, escape, quote};
 pub use lock::{Limits, Lock};
-pub use redis::Lease;
+pub use redis::{Lease, Primary, primaries};
 pub use registry::{Guard, configure, end_request};
-pub use settings::Settings;
+pub use settings::{Setting, Settings};
 pub use time::{Deadline, seconds};
 
 /// The longest lock name, in bytes.

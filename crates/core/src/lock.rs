@@ -11,6 +11,7 @@ use crate::backend::Place;
 use crate::claim::{self, Claim, Mode};
 use crate::error::{Result, fail, quote};
 use crate::flock::LockFile;
+use crate::monitor::RowCache;
 use crate::redis::Keyspace;
 use crate::registry::Registry;
 
@@ -34,6 +35,7 @@ impl Default for Limits {
 pub(crate) struct Part {
     pub place: Place,
     pub claims: SmallVec<[Claim; 1]>,
+    pub row: RowCache,
 }
 
 pub(crate) type Parts = SmallVec<[Rc<Part>; 1]>;
@@ -84,7 +86,7 @@ impl Lock {
         let mut claim = Claim::new(name, Mode(limits.permits));
         claim.max_waiters = limits.max_waiters;
         Self {
-            parts: smallvec![Rc::new(Part { place, claims: smallvec![claim] })],
+            parts: smallvec![Rc::new(Part::new(place, smallvec![claim]))],
             timeout: limits.timeout,
             has_default_timeout: limits.timeout.is_none(),
             retries: limits.retries,
@@ -162,18 +164,28 @@ impl Lock {
 }
 
 impl Part {
+    #[inline]
+    pub fn new(place: Place, claims: SmallVec<[Claim; 1]>) -> Self {
+        Self { place, claims, row: RowCache::default() }
+    }
+
     /// One part with the claims of `parts`, which are all in the same place.
     fn join(parts: &[Rc<Self>]) -> Option<Rc<Self>> {
         let place = parts.iter().map(|part| part.place.clone()).reduce(Place::stricter)?;
         let claims = parts.iter().flat_map(|part| part.claims.iter().cloned()).collect();
-        Some(Rc::new(Self { place, claims: claim::merge(claims).into() }))
+        Some(Rc::new(Self::new(place, claim::merge(claims).into())))
+    }
+
+    /// What people know `claim` by: its name, or the file's path.
+    pub fn subject<'a>(&'a self, claim: &'a Claim) -> &'a [u8] {
+        match &self.place {
+            Place::File(file) => file.path(),
+            _ => &claim.name,
+        }
     }
 
     pub fn name(&self, claim: &Claim) -> String {
-        match &self.place {
-            Place::File(file) => file.label(),
-            _ => quote(&claim.name),
-        }
+        quote(self.subject(claim))
     }
 
     pub fn label(&self) -> String {

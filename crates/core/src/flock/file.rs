@@ -15,7 +15,7 @@ use rustix::fs::{FileType, FlockOperation, Mode, OFlags};
 use rustix::io::Errno;
 
 use crate::claim::{self, Claim};
-use crate::error::{Error, Result, fail, quote_path};
+use crate::error::{Error, Result, fail};
 use crate::os::{self, FileId, Presence, PrivateFd};
 
 /// How many files a thread keeps open between uses.
@@ -109,8 +109,8 @@ impl LockFile {
         Ok(file)
     }
 
-    pub fn label(&self) -> String {
-        quote_path(&self.path)
+    pub fn path(&self) -> &[u8] {
+        self.path.as_os_str().as_encoded_bytes()
     }
 
     /// The file that the lock means at this moment, if there is one.

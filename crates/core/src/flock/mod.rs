@@ -13,9 +13,10 @@ pub(crate) use file::{LockFile, Rank};
 
 use self::file::{Open, Standing};
 use self::helper::Helper;
-use crate::backend::{self, Entry, Holder, Obstacle, Process, Request};
+use crate::backend::{self, Entry, Holder, Obstacle, Request};
 use crate::claim::Mode;
 use crate::error::{Result, fail};
+use crate::monitor::Process;
 use crate::os;
 use crate::settings::Settings;
 
@@ -160,12 +161,8 @@ pub(crate) fn inspect(file: &LockFile) -> Option<Obstacle> {
         match line.split_whitespace().collect::<Vec<_>>()[..] {
             [_, "FLOCK", _, _, pid, found, ..] if found == wanted => {
                 let pid = pid.parse().ok()?;
-                obstacle.holder = Holder::Process(Process {
-                    pid,
-                    host: os::host_name(),
-                    site: None,
-                    held_for: None,
-                });
+                obstacle.holder =
+                    Holder::Process(Process { pid, host: os::host_name(), site: None, time: None });
             }
             [_, "->", "FLOCK", _, _, pid, found, ..] if found == wanted => {
                 obstacle.waiting += usize::from(pid.parse() != Ok(std::process::id()));

@@ -4,6 +4,8 @@ mod fork;
 pub(crate) mod futex;
 mod presence;
 pub(crate) mod range_lock;
+mod shared_file;
+mod shared_text;
 mod sharing;
 
 use std::io;
@@ -15,6 +17,8 @@ use rustix::time::{ClockId, Timespec};
 
 pub(crate) use fork::{PerProcess, PrivateFd, generation};
 pub(crate) use presence::Presence;
+pub(crate) use shared_file::{Format, Mapped, SharedFile};
+pub(crate) use shared_text::Text;
 pub(crate) use sharing::{share, user_name};
 
 /// A file, however its path is spelled. The inode comes first, because hosts that mount one file

@@ -110,6 +110,22 @@ impl Client {
         replies
     }
 
+    /// Lends the connection for `slot`, for commands other than the script.
+    pub fn with_node<T>(
+        &mut self,
+        slot: u16,
+        work: impl Fn(&Address, &mut Node, Deadline) -> Outcome<T>,
+    ) -> Result<T> {
+        let deadline = self.allowance();
+        self.persevere(deadline, |client, _| {
+            let address = client.route(slot, deadline)?;
+            let outcome = work(&address, client.connect(&address, deadline)?, deadline);
+            client.is_topology_stale = false;
+            client.collect(&address, outcome.is_ok());
+            outcome
+        })
+    }
+
     /// Whether the server for `slot` has just failed, so that another try would only take time.
     pub fn is_down(&self, slot: u16) -> bool {
         (self.outage.as_ref())
@@ -154,6 +170,18 @@ impl Client {
         }
     }
 
+    /// The topology counts as stale from here on, until the caller has succeeded.
+    fn route(&mut self, slot: u16, deadline: Deadline) -> Outcome<Address> {
+        if self.is_topology_stale
+            || self.topology.as_ref().is_none_or(|known| known.expires.has_passed())
+        {
+            self.discover(deadline)?;
+        }
+        self.is_topology_stale = true;
+        let unserved = || Failure::Unsettled(format!("no node of the Cluster serves slot {slot}"));
+        self.primary(slot).cloned().ok_or_else(unserved)
+    }
+
     fn deliver(
         &mut self,
         slot: u16,
@@ -161,16 +189,7 @@ impl Client {
         deadline: Deadline,
         tries_left: usize,
     ) -> Outcome<Vec<Value>> {
-        if self.is_topology_stale
-            || self.topology.as_ref().is_none_or(|known| known.expires.has_passed())
-        {
-            self.discover(deadline)?;
-        }
-        // Until the calls succeed.
-        self.is_topology_stale = true;
-        let mut address = (self.primary(slot).cloned()).ok_or_else(|| {
-            Failure::Unsettled(format!("no node of the Cluster serves slot {slot}"))
-        })?;
+        let mut address = self.route(slot, deadline)?;
         let is_cluster = self.topology.as_ref().is_some_and(|topology| topology.is_cluster);
         for asking in [false, true] {
             let replies = self.exchange(&address, calls, asking, deadline, tries_left)?;

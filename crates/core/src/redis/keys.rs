@@ -8,7 +8,7 @@ use crc16::{State, XMODEM};
 use crate::claim::Claim;
 use crate::error::{Result, fail};
 
-const SLOTS: u16 = 16384;
+pub(super) const SLOTS: u16 = 16384;
 /// Follows the prefix in the name of an index. In a lock key it is always followed by `~`.
 const MARK: &str = "#baton#";
 
@@ -61,25 +61,43 @@ impl Keys {
     pub fn new(prefix: &[u8], claims: &[Claim], is_cluster: bool) -> Result<Self> {
         let locks: Vec<_> =
             claims.iter().map(|claim| escape(&[prefix, &claim.name].concat())).collect();
-        let slot = if is_cluster { slot_of(&locks[0]) } else { 0 };
-        let mut index = [&escape(prefix), MARK.as_bytes(), b"index"].concat();
-        if is_cluster && hash_tag(prefix).is_none() {
-            if prefix.contains(&b'{') {
-                return Err(fail!(
-                    Invalid,
-                    "on a Cluster, a {{ in $prefix must start a whole hash tag, as in \"{{baton}}:\""
-                ));
-            }
-            if claims.iter().any(|claim| claim.wide) {
-                return Err(fail!(
-                    Unsupported,
-                    "on a Cluster, wide() needs a hash tag in $prefix, as in \"{{baton}}:\""
-                ));
-            }
-            index.extend(format!("{{{}}}", TAGS[usize::from(slot)]).bytes());
+        if let Some(keys) = Self::of_sole_index(prefix, is_cluster) {
+            return Ok(Self { locks, ..keys });
         }
-        Ok(Self { slot, index, locks })
+        if prefix.contains(&b'{') {
+            return Err(fail!(
+                Invalid,
+                "on a Cluster, a {{ in $prefix must start a whole hash tag, as in \"{{baton}}:\""
+            ));
+        }
+        if claims.iter().any(|claim| claim.wide) {
+            return Err(fail!(
+                Unsupported,
+                "on a Cluster, wide() needs a hash tag in $prefix, as in \"{{baton}}:\""
+            ));
+        }
+        let keys = Self::of_slot_index(prefix, slot_of(&locks[0]));
+        Ok(Self { locks, ..keys })
     }
+
+    /// The prefix's index, unless it has one for each slot.
+    pub fn of_sole_index(prefix: &[u8], is_cluster: bool) -> Option<Self> {
+        let index = index(prefix, "");
+        let slot = if is_cluster { hash_tag(prefix).map(|_| slot_of(&index))? } else { 0 };
+        Some(Self { slot, index, locks: Vec::new() })
+    }
+
+    pub fn of_slot_index(prefix: &[u8], slot: u16) -> Self {
+        Self {
+            slot,
+            index: index(prefix, &format!("{{{}}}", TAGS[usize::from(slot)])),
+            locks: Vec::new(),
+        }
+    }
+}
+
+fn index(prefix: &[u8], tag: &str) -> Vec<u8> {
+    [&escape(prefix), MARK.as_bytes(), b"index", tag.as_bytes()].concat()
 }
 
 #[cfg(test)]

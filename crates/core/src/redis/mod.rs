@@ -8,6 +8,7 @@ mod node;
 mod script;
 mod server;
 mod socket;
+mod survey;
 mod tenure;
 #[cfg(test)]
 mod tests;
@@ -22,6 +23,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use lease::Lease;
+pub use survey::{Primary, primaries};
 
 use self::keys::Keys;
 use self::script::{Call, Command, Token};

@@ -8,8 +8,9 @@ use redis::{Cmd, Script, ToRedisArgs, Value};
 
 use super::connection::{Failure, Outcome, read};
 use super::keys::Keys;
-use crate::backend::{Holder, Obstacle, Process};
+use crate::backend::{Holder, Obstacle};
 use crate::claim::Claim;
+use crate::monitor::{Class, Process, note_dead_holder};
 use crate::os;
 
 const SOURCE: &str = concat!(
@@ -18,6 +19,8 @@ const SOURCE: &str = concat!(
     include_str!("lua/rule.lua"),
     include_str!("lua/handoff.lua"),
     include_str!("lua/commands.lua"),
+    include_str!("lua/looking.lua"),
+    include_str!("lua/main.lua"),
 );
 static SCRIPT: LazyLock<Script> = LazyLock::new(|| Script::new(SOURCE));
 
@@ -71,6 +74,7 @@ pub(super) enum Command {
     ForceRelease,
     RefreshKey,
     Inspect,
+    List,
 }
 
 #[derive(Clone)]
@@ -143,6 +147,7 @@ pub(super) fn command(call: &Call, channel: &str, with_source: bool) -> Cmd {
         Command::ReleaseKey | Command::ForceRelease => "release_key",
         Command::RefreshKey => "refresh_key",
         Command::Inspect => "inspect",
+        Command::List => "list",
     };
     let mut command = Cmd::with_capacity(24, 512);
     if with_source {
@@ -186,7 +191,7 @@ pub(super) enum Answer {
     Full(usize),
 }
 
-fn fields(reply: Value) -> Outcome<impl FnMut() -> Value> {
+pub(super) fn fields(reply: Value) -> Outcome<impl FnMut() -> Value> {
     let mut fields = read::<Vec<Value>>(reply)?.into_iter();
     Ok(move || fields.next().unwrap_or(Value::Nil))
 }
@@ -194,12 +199,19 @@ fn fields(reply: Value) -> Outcome<impl FnMut() -> Value> {
 impl Answer {
     pub fn parse(reply: Value) -> Outcome<Self> {
         let mut next = fields(reply)?;
-        Ok(match read::<String>(next())?.as_str() {
+        let word: String = read(next())?;
+        for dead in read::<Vec<Value>>(next())? {
+            let mut next = fields(dead)?;
+            let name: Vec<u8> = read(next())?;
+            parse_process(next())?
+                .into_iter()
+                .for_each(|holder| note_dead_holder(Class::Redis, &name, holder));
+        }
+        Ok(match word.as_str() {
             "granted" => Self::Granted { fence: read(next())? },
             "queued" => {
                 let (arrival, place) = (read(next())?, read(next())?);
                 let quiet_for = Duration::from_millis(read(next())?);
-                next();
                 Self::Queued { arrival, place, quiet_for, lease_key: read(next())? }
             }
             "busy" => Self::Busy { lease_key: read(next())? },
@@ -209,18 +221,21 @@ impl Answer {
     }
 }
 
+pub(super) fn parse_process(reply: Value) -> Outcome<Option<Process>> {
+    let Some((host, pid, file, line, time)) = read::<Option<(_, _, Vec<u8>, _, i64)>>(reply)?
+    else {
+        return Ok(None);
+    };
+    let time = Some(Duration::from_millis(time.max(0) as u64));
+    Ok(Some(Process { host, pid, site: (!file.is_empty()).then_some((file, line)), time }))
+}
+
 /// The reply to `inspect`.
 pub(super) fn parse_obstacle(reply: Value) -> Outcome<Obstacle> {
     let mut next = fields(reply)?;
-    let (waiting, number) = (read(next())?, read::<i64>(next())?);
-    let holder = match read(next())? {
-        None if number == 0 => Holder::None,
-        None => Holder::Foreign,
-        Some(host) => {
-            let held_for = Some(Duration::from_millis(number.max(0) as u64));
-            Holder::Process(Process { host, pid: read(next())?, site: read(next())?, held_for })
-        }
-    };
+    let (waiting, is_foreign) = (read(next())?, read(next())?);
+    let holder = parse_process(next())?
+        .map_or(if is_foreign { Holder::Foreign } else { Holder::None }, Holder::Process);
     Ok(Obstacle { holder, waiting })
 }
 

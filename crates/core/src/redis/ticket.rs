@@ -44,7 +44,7 @@ struct Waiting {
     owner: u64,
     nesting: Nesting,
     queue: bool,
-    site: Vec<u8>,
+    site: (Vec<u8>, u32),
     arrival: Option<u64>,
     lease_key: Option<Vec<u8>>,
     /// The number of the latest heartbeat, when it was sent, and on which channel.
@@ -86,7 +86,7 @@ impl Ticket {
                 owner,
                 nesting,
                 queue,
-                site: [site.file, format!(":{}", site.line).as_bytes()].concat(),
+                site: (site.file.into(), site.line),
                 arrival: None,
                 lease_key: None,
                 beat: 0,
@@ -267,6 +267,10 @@ impl backend::Ticket for Ticket {
             }
         }
         self.tenure.check()
+    }
+
+    fn time_left(&self) -> Duration {
+        self.tenure.time_left()
     }
 
     fn fence(&mut self) -> Result<u64> {

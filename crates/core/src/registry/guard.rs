@@ -1,9 +1,12 @@
 //! What the holder of a lock can do with it.
 
+use std::time::Duration;
+
 use super::Registry;
 use super::holds::Hold;
 use crate::error::{Error, Result, fail};
 use crate::lock::Lock;
+use crate::os;
 
 slotmap::new_key_type! {
     /// Names one acquisition in the thread that made it. It does not release itself; once it is
@@ -43,6 +46,18 @@ impl Guard {
         })
     }
 
+    /// For how long the lock is sure to be held without a renewal; `None` once it is released.
+    pub fn time_left(self) -> Option<Duration> {
+        Registry::with(|registry| {
+            let left = registry
+                .guards
+                .get(self)?
+                .iter()
+                .map(|&id| registry.holds[id].ticket.get().time_left());
+            Some(left.min().unwrap_or(Duration::MAX))
+        })
+    }
+
     /// A number larger than that of every earlier exclusive holder of `lock`.
     pub fn fence(self, lock: &Lock) -> Result<u64> {
         lock.refuse_permits("fence()")?;
@@ -69,18 +84,24 @@ impl Registry {
     #[inline]
     pub(super) fn release(&mut self, guard: Guard) -> Result<()> {
         let Some(ids) = self.guards.remove(guard) else { return Ok(()) };
-        let mut outcome = Ok(());
+        let (mut outcome, now, settings) = (Ok(()), os::coarse_now(), &self.backends.settings);
         for &id in ids.iter().rev() {
             let hold = &mut self.holds[id];
             hold.guards -= 1;
-            let is_last = hold.guards == 0;
-            let ticket = hold.ticket.get();
-            if let Err(loss) = if is_last { ticket.leave() } else { ticket.check(false) } {
-                outcome = Err(lost(hold, loss));
+            if hold.guards > 0 {
+                outcome =
+                    hold.ticket.get().check(false).map_err(|loss| lost(hold, loss)).and(outcome);
+                continue;
             }
-            if is_last {
-                self.holds.remove(id);
+            if let Err(loss) = hold.ticket.leave(now) {
+                let loss = lost(hold, loss);
+                self.meter.failed(&hold.part, &loss, None, settings);
+                outcome = Err(loss);
             }
+            if hold.granted {
+                self.meter.released(&hold.part, hold.since, now, settings);
+            }
+            self.holds.remove(id);
         }
         outcome
     }

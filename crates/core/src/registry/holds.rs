@@ -9,6 +9,7 @@ use slotmap::SlotMap;
 use crate::backend::AnyTicket;
 use crate::claim::{Claim, ancestors, hash_name};
 use crate::lock::Part;
+use crate::monitor::Stamp;
 
 slotmap::new_key_type! {
     pub(crate) struct HoldId;
@@ -19,6 +20,8 @@ pub(super) struct Hold {
     pub owner: u64,
     pub ticket: AnyTicket,
     pub granted: bool,
+    /// The start of the wait, and then of the hold.
+    pub since: Stamp,
     /// How many times guards refer to it.
     pub guards: usize,
     /// Set on insertion; grows with each hold.
@@ -105,6 +108,11 @@ impl Holds {
             }
             self.wide_claims -= usize::from(claim.wide);
         }
+    }
+
+    pub fn has_hash(&mut self, hash: u64) -> bool {
+        self.index_latest();
+        self.by_name.iter_hash(hash).any(|entry| entry.hash == hash && self.all[entry.hold].granted)
     }
 
     /// The claims, in any place, whose names overlap `claim`.

@@ -9,6 +9,7 @@ mod holds;
 
 use std::cell::RefCell;
 use std::rc::Rc;
+use std::time::Duration;
 
 use slotmap::SlotMap;
 use smallvec::SmallVec;
@@ -22,6 +23,7 @@ use crate::backend::{Backends, Entry, Nesting, Obstacle, Request, Ticket};
 use crate::claim::{Claim, Relation};
 use crate::error::{Error, Result, fail};
 use crate::lock::Part;
+use crate::monitor::{Meter, Stamp};
 use crate::os;
 use crate::settings::Settings;
 
@@ -42,6 +44,8 @@ pub fn end_request() {
             let _ = registry.release(guard);
         }
         registry.backends.table.rest();
+        registry.count_dead_holders();
+        registry.meter.flush();
     });
 }
 
@@ -51,6 +55,7 @@ pub(crate) struct Registry {
     guards: SlotMap<Guard, SmallVec<[HoldId; 2]>>,
     holds: Holds,
     backends: Backends,
+    pub meter: Meter,
 }
 
 /// Who asks for a part, and how.
@@ -90,6 +95,7 @@ impl Registry {
         self.guards.clear();
         self.holds.clear();
         self.backends.table = Default::default();
+        self.meter.forget_parent();
     }
 
     pub fn settings(&self) -> &Settings {
@@ -117,12 +123,16 @@ impl Registry {
         };
         let Asked { owner, site, queue, .. } = *asked;
         let request = Request { claims: &part.claims, owner, nesting, queue, site };
-        let (ticket, granted) = match part.place.enter(&request, &mut self.backends)? {
-            Entry::Granted(ticket) => (ticket, true),
-            Entry::Queued(ticket) => (ticket, false),
+        let now = os::coarse_now();
+        let (ticket, granted, since) = match part.place.enter(&request, now, &mut self.backends)? {
+            Entry::Granted(ticket) => {
+                (ticket, true, self.meter.acquired(&part, now, &self.backends.settings))
+            }
+            Entry::Queued(ticket) => (ticket, false, Stamp::precise()),
             Entry::Busy => return Ok(Taken::Busy),
         };
-        let id = self.holds.insert(Hold { part, owner, ticket, granted, guards: 1, arrival: 0 });
+        let id =
+            self.holds.insert(Hold { part, owner, ticket, granted, since, guards: 1, arrival: 0 });
         self.guards[guard].push(id);
         Ok(if granted { Taken::Held } else { Taken::Queued(id) })
     }
@@ -158,7 +168,7 @@ impl Registry {
             all if all == part.claims.len() => Some(Rc::clone(part)),
             _ => {
                 let claims = lacking.into_iter().cloned().collect();
-                Some(Rc::new(Part { place: part.place.clone(), claims }))
+                Some(Rc::new(Part::new(part.place.clone(), claims)))
             }
         })
     }
@@ -247,7 +257,22 @@ impl Registry {
     ) -> Result<bool> {
         let hold = self.holds.get(id).ok_or_else(forked)?;
         hold.granted = wait(hold.ticket.get())?;
+        if hold.granted {
+            hold.since = self.meter.acquired_after(&hold.part, hold.since, &self.backends.settings);
+        }
         Ok(hold.granted)
+    }
+
+    pub fn count_failure(&mut self, part: &Part, error: &Error, timeout: Duration) {
+        self.meter.failed(part, error, Some(timeout), &self.backends.settings);
+    }
+
+    pub fn count_dead_holders(&mut self) {
+        self.meter.count_dead_holders(&self.backends.settings);
+    }
+
+    pub fn is_holding(&mut self, name_hash: u64) -> bool {
+        self.holds.has_hash(name_hash)
     }
 
     pub fn inspect(&self, part: &Part) -> Option<Obstacle> {

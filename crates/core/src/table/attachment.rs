@@ -32,9 +32,9 @@ impl Attachment {
         &mut self,
         request: &Request,
         fair: bool,
+        now: u64,
         settings: &Settings,
     ) -> Result<Entry<Ticket>> {
-        let now = os::coarse_now();
         match &self.table {
             Some(table) if now < self.trusted_until => table.enter(request, fair, now),
             _ => self.renew(settings)?.enter(request, fair, now),
@@ -51,7 +51,7 @@ impl Attachment {
             let is_in_use = Rc::strong_count(&table) > 1;
             let was_marked = std::mem::take(&mut self.trusted_until) != 0;
             let location = &table.location;
-            let failed = |cause| file::unusable(&location.path, cause);
+            let failed = |cause| file(&location.path).unusable(cause);
             location.presence.mark(Some(location.file)).map_err(failed)?;
             if location.leads_here() {
                 if !was_marked && location.presence.has_others(location.file).map_err(failed)? {
@@ -63,7 +63,7 @@ impl Attachment {
                          They move at their next lock or request; restart those that are idle"
                     ));
                 }
-            } else if !is_in_use || location.check_hold(true).is_err() {
+            } else if !is_in_use || location.check_directory().is_err() {
                 location.presence.unmark(Some(location.file));
                 continue;
             }
@@ -107,16 +107,12 @@ impl Location {
 
     /// Fails once newcomers can no longer see this member's mark.
     #[inline]
-    pub fn check_hold(&self, ask: bool) -> Result<()> {
-        if ask || os::coarse_now() >= self.next_check.get() {
-            self.check_directory()
-        } else {
-            Ok(())
-        }
+    pub fn check_hold(&self, now: u64) -> Result<()> {
+        if now >= self.next_check.get() { self.check_directory() } else { Ok(()) }
     }
 
     #[cold]
-    fn check_directory(&self) -> Result<()> {
+    pub fn check_directory(&self) -> Result<()> {
         if self.is_cut_off.get() || !self.presence.is_in_place() {
             self.is_cut_off.set(true);
             self.next_check.set(0);

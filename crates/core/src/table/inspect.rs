@@ -2,7 +2,6 @@
 
 use std::ops::ControlFlow::{Break, Continue};
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
 
 use smallvec::{SmallVec, smallvec};
 
@@ -10,9 +9,8 @@ use super::latch::Latched;
 use super::layout::{Id, flag, state};
 use super::{PATIENCE, Table};
 use crate::acquire::Site;
-use crate::backend::{Holder, Nesting, Obstacle, Process, Request};
+use crate::backend::{Holder, Nesting, Obstacle, Request};
 use crate::claim::Claim;
-use crate::os;
 
 impl Latched<'_> {
     pub(super) fn member_of(&self, claim: Id) -> u32 {
@@ -36,20 +34,6 @@ impl Latched<'_> {
             });
         }
         members
-    }
-
-    pub(super) fn process(&self, request: Id) -> Process {
-        let (record, details) = (self.record(request), self.details(request));
-        let member = self.member(record.member.load(Relaxed));
-        let line = format!(":{}", details.line.load(Relaxed));
-        Process {
-            pid: member.pid.load(Relaxed),
-            host: member.host.load().to_vec(),
-            site: Some([&details.file.load(), line.as_bytes()].concat()),
-            held_for: Some(Duration::from_nanos(
-                os::coarse_now().saturating_sub(record.since.load(Relaxed)),
-            )),
-        }
     }
 }
 

@@ -1,4 +1,4 @@
-//! The table's format. Any change to these types or numbers needs a new [`VERSION`].
+//! The table's format. Any change to these types or numbers needs a new version.
 //!
 //! The file is a [`Header`], [`MEMBERS`] [`Member`]s, [`GATES`] [`Gate`]s, and then `capacity`
 //! [`Record`]s and as many [`Details`]. Other processes write all of it at any time, so every
@@ -7,19 +7,22 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
-use smallvec::SmallVec;
-
 use crate::MAX_NAME;
 use crate::claim::Mode;
+use crate::os::{Format, Text};
 
-pub const MAGIC: [u8; 8] = *b"BATONTBL";
-pub const VERSION: u32 = 1;
+pub const FORMAT: Format = Format {
+    title: "lock table",
+    magic: *b"BATONTBL",
+    version: 1,
+    fixed_size: FIXED_SIZE as u64,
+    entry_size: (size_of::<Record>() + size_of::<Details>()) as u64,
+};
 pub const MEMBERS: usize = 1 << 12;
 pub const GATES: usize = 1 << 17;
 pub const HEADER_SIZE: usize = 4096;
 pub const FIXED_SIZE: usize =
     HEADER_SIZE + MEMBERS * size_of::<Member>() + GATES * size_of::<Gate>();
-pub const SIZE_PER_RECORD: usize = size_of::<Record>() + size_of::<Details>();
 
 const _: () = {
     assert!(size_of::<Header>() == 256 && size_of::<Member>() == 128 && size_of::<Gate>() == 16);
@@ -37,7 +40,7 @@ pub struct Line<T>(pub T);
 
 #[repr(C)]
 pub struct Header {
-    /// Magic, version, capacity and a ready flag, which `file` reads and writes.
+    /// Magic, version, capacity and a ready flag, which `SharedFile` reads and writes.
     _fingerprint: Line<[AtomicU32; 5]>,
     /// How many wide claims are held or waiting. While there are any, nobody uses the fast path.
     pub wide_claims: Line<AtomicU32>,
@@ -182,46 +185,4 @@ pub struct Details {
     pub line: AtomicU32,
     pub file: Text<29>,
     pub name: Text<{ MAX_NAME / 8 }>,
-}
-
-/// Bytes in little-endian words, padded with zeros.
-#[repr(C)]
-pub struct Text<const WORDS: usize> {
-    length: AtomicU64,
-    words: [AtomicU64; WORDS],
-}
-
-impl<const WORDS: usize> Text<WORDS> {
-    /// Keeps the end of a text that is too long.
-    #[inline]
-    pub fn store(&self, bytes: &[u8]) {
-        let bytes = &bytes[bytes.len().saturating_sub(WORDS * 8)..];
-        self.length.store(bytes.len() as u64, Relaxed);
-        let (whole, rest) = bytes.as_chunks::<8>();
-        for (word, chunk) in self.words.iter().zip(whole) {
-            word.store(u64::from_le_bytes(*chunk), Relaxed);
-        }
-        if let Some(word) = self.words.get(whole.len()) {
-            word.store(rest.iter().rfold(0, |word, &byte| word << 8 | u64::from(byte)), Relaxed);
-        }
-    }
-
-    fn len(&self) -> usize {
-        (self.length.load(Relaxed) as usize).min(WORDS * 8)
-    }
-
-    fn words(&self) -> impl Iterator<Item = u64> {
-        self.words[..self.len().div_ceil(8)].iter().map(|word| word.load(Relaxed))
-    }
-
-    pub fn load(&self) -> SmallVec<[u8; 64]> {
-        let mut bytes = SmallVec::new();
-        self.words().for_each(|word| bytes.extend_from_slice(&word.to_le_bytes()));
-        bytes.truncate(self.len());
-        bytes
-    }
-
-    pub fn equals(&self, other: &Self) -> bool {
-        self.len() == other.len() && self.words().eq(other.words())
-    }
 }

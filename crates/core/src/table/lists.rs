@@ -14,17 +14,8 @@ impl Gate {
 }
 
 impl Latched<'_> {
-    pub(super) fn gate_of(&self, id: Id) -> &Gate {
-        self.gate(self.record(id).hash.load(Relaxed))
-    }
-
     pub(super) fn leader_of(&self, id: Id) -> Id {
         self.record(id).leader.load(Relaxed)
-    }
-
-    /// Every record that was ever handed out.
-    pub(super) fn ids(&self) -> impl DoubleEndedIterator<Item = Id> + use<> {
-        1..=self.fields().used.load(Relaxed).min(self.capacity() - 1)
     }
 
     /// Follows `step` from `first` to 0. Reads ahead, so the record at hand may be unlinked.

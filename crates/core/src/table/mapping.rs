@@ -1,10 +1,9 @@
 //! The table's memory as typed, bounds-checked parts. The only raw access to it is here.
 
 use std::cell::Cell;
-use std::fs::File;
-use std::io;
+use std::sync::atomic::Ordering::Relaxed;
 
-use memmap2::{MmapOptions, MmapRaw};
+use memmap2::MmapRaw;
 
 use super::layout::*;
 
@@ -14,25 +13,21 @@ pub struct Mapping {
     damaged: Cell<bool>,
 }
 
-pub fn size_for(capacity: u32) -> u64 {
-    FIXED_SIZE as u64 + u64::from(capacity) * SIZE_PER_RECORD as u64
-}
-
 impl Mapping {
-    pub fn new(file: &File, capacity: u32) -> io::Result<Self> {
-        if capacity < 2 || capacity >= CLOSED || file.metadata()?.len() < size_for(capacity) {
-            return Err(io::Error::other("it is damaged: its size does not match its header"));
-        }
-        let length = usize::try_from(size_for(capacity)).map_err(io::Error::other)?;
-        let memory = MmapOptions::new().len(length).map_raw(file)?;
-        Ok(Self { memory, capacity: capacity as usize, damaged: Cell::new(false) })
+    /// `memory` has the size that [`FORMAT`] gives for `capacity`.
+    pub fn new(memory: MmapRaw, capacity: u32) -> Self {
+        assert_eq!(
+            memory.len() as u64,
+            FORMAT.fixed_size + u64::from(capacity) * FORMAT.entry_size
+        );
+        Self { memory, capacity: capacity as usize, damaged: Cell::new(false) }
     }
 
     /// # Safety
     /// `count` values of `T` at `offset` must be a part of the layout.
     #[inline]
     unsafe fn part<T>(&self, offset: usize, count: usize) -> &[T] {
-        // SAFETY: `new` mapped the whole layout, page-aligned, for as long as `self` lives, and
+        // SAFETY: the whole layout is mapped, page-aligned, for as long as `self` lives, and
         // each part starts at a multiple of its alignment. The layout's types hold only atomics,
         // so any content is valid and others may write it meanwhile.
         unsafe { std::slice::from_raw_parts(self.memory.as_ptr().add(offset).cast(), count) }
@@ -72,6 +67,17 @@ impl Mapping {
         let offset = FIXED_SIZE + self.capacity * size_of::<Record>();
         // SAFETY: the details follow the records.
         unsafe { &self.part(offset, self.capacity)[self.checked(id)] }
+    }
+
+    /// The gate of the record's name.
+    #[inline]
+    pub fn gate_of(&self, id: Id) -> &Gate {
+        self.gate(self.record(id).hash.load(Relaxed))
+    }
+
+    /// Every record that was ever handed out.
+    pub fn ids(&self) -> std::ops::RangeInclusive<Id> {
+        1..=self.header().latched.0.used.load(Relaxed).min(self.capacity() - 1)
     }
 
     pub fn capacity(&self) -> u32 {

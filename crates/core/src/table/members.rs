@@ -28,8 +28,7 @@ pub fn join(mapping: &Mapping, locks: &PrivateFd) -> io::Result<(u32, u32)> {
             let previous = member.id.load(SeqCst);
             let id = (previous / slots % (GENERATIONS - 1) + 1) * slots + slot;
             member.id.store(id, SeqCst);
-            member.pid.store(std::process::id(), Relaxed);
-            member.host.store(&os::host_name());
+
             if slot != first {
                 mapping.header().next_slot.store(slot + 1, Relaxed);
             }
@@ -39,13 +38,24 @@ pub fn join(mapping: &Mapping, locks: &PrivateFd) -> io::Result<(u32, u32)> {
     Err(io::Error::other(format!("{MEMBERS} processes and threads use it already")))
 }
 
+/// Asks the kernel, through an open file that is not the member's. When in doubt, it is alive.
+pub fn is_alive(mapping: &Mapping, locks: &PrivateFd, id: u32) -> bool {
+    let byte = u64::from(id) % MEMBERS as u64;
+    mapping.member(id).id.load(SeqCst) == id
+        && range_lock::is_locked(locks, byte..byte + 1).unwrap_or(true)
+}
+
 impl Table {
-    /// Asks the kernel. When in doubt, the member is alive.
+    /// Reaps the slot's last member, while the slot still tells who that was, and then signs it.
+    pub(super) fn succeed(&self, predecessor: u32) -> crate::Result<()> {
+        self.latch(super::PATIENCE)?.reap(|member| member == predecessor);
+        self.map.member(self.me).pid.store(std::process::id(), Relaxed);
+        self.map.member(self.me).host.store(&os::host_name());
+        Ok(())
+    }
+
     pub(super) fn is_alive(&self, id: u32) -> bool {
-        let byte = u64::from(id) % MEMBERS as u64;
-        id == self.me
-            || (self.map.member(id).id.load(SeqCst) == id
-                && range_lock::is_locked(&self.locks, byte..byte + 1).unwrap_or(true))
+        id == self.me || is_alive(&self.map, &self.locks, id)
     }
 
     /// As `is_alive`, but may be a few milliseconds late to notice a death.

@@ -5,7 +5,7 @@
 
 mod attachment;
 mod deadlock;
-mod file;
+
 mod inspect;
 mod latch;
 mod layout;
@@ -15,11 +15,13 @@ mod members;
 mod queue;
 mod repair;
 mod rule;
+mod survey;
 #[cfg(test)]
 mod tests;
 mod ticket;
 
 use std::cell::{Cell, RefCell};
+use std::path::Path;
 use std::rc::Rc;
 use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
 use std::time::Duration;
@@ -27,6 +29,7 @@ use std::time::Duration;
 use smallvec::SmallVec;
 
 pub(crate) use attachment::Attachment;
+pub(crate) use survey::survey;
 pub(crate) use ticket::Ticket;
 
 use self::attachment::Location;
@@ -37,7 +40,7 @@ use self::members::NOBODY;
 use crate::backend::{Entry, Nesting, Request, queue_full};
 use crate::claim::{Claim, Mode};
 use crate::error::{Error, Result};
-use crate::os::{PrivateFd, futex};
+use crate::os::{Mapped, PrivateFd, SharedFile, futex};
 use crate::settings::Settings;
 
 /// How long one try waits for the latch.
@@ -57,10 +60,17 @@ pub(crate) struct Table {
     check_wide_at: Cell<u64>,
 }
 
+fn file(path: &Path) -> SharedFile<'_> {
+    SharedFile { format: &layout::FORMAT, path }
+}
+
 impl Table {
     pub(crate) fn attach(settings: &Settings) -> Result<Rc<Self>> {
-        let failed = |cause| file::unusable(&settings.table, cause);
-        let file::Opened { id, mapping: map, locks } = file::open(settings)?;
+        let file = file(&settings.table);
+        let failed = |cause| file.unusable(cause);
+        let Mapped { id, memory, capacity, locks } =
+            file.open_or_create(settings.table_size, settings.group.as_deref())?;
+        let map = Mapping::new(memory, capacity);
         let location = Location::new(&settings.table, id).map_err(failed)?;
         let (me, predecessor) = members::join(&map, &locks).map_err(failed)?;
         let table = Self {
@@ -71,7 +81,7 @@ impl Table {
             spares: RefCell::default(),
             check_wide_at: Cell::new(0),
         };
-        table.latch(PATIENCE)?.reap(|member| member == predecessor);
+        table.succeed(predecessor)?;
         Ok(Rc::new(table))
     }
 
@@ -217,7 +227,7 @@ impl Table {
                 return Err(if self.map.is_damaged() {
                     self.damaged()
                 } else {
-                    file::unusable(&self.location.path, full)
+                    file(&self.location.path).unusable(full)
                 });
             };
             records.push(id);
@@ -227,13 +237,13 @@ impl Table {
 
     #[cold]
     fn damaged(&self) -> Error {
-        file::unusable(&self.location.path, "it is damaged. Delete it, and Baton makes a new one")
+        file(&self.location.path).unusable("it is damaged. Delete it, and Baton makes a new one")
     }
 
     /// Ends the request `id`, held or waiting.
     #[inline]
     fn leave(&self, id: Id) {
-        let gate = self.map.gate(self.map.record(id).hash.load(Relaxed));
+        let gate = self.map.gate_of(id);
         let was_fast = gate.word.load(Relaxed) == id
             && gate.word.compare_exchange(id, 0, Release, Relaxed).is_ok();
         if !(was_fast && self.keep(id)) {

@@ -9,6 +9,8 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use super::latch::{Latched, commit};
 use super::layout::{CLOSED, Id, flag, state};
+use super::members::NOBODY;
+use crate::monitor::{Class, note_dead_holder};
 
 impl Latched<'_> {
     /// Ends the requests and frees the records of the members for which `is_dead` is true.
@@ -22,10 +24,13 @@ impl Latched<'_> {
             {
                 continue;
             }
-            if state == state::SPARE {
-                // It may hold its claim through the fast path.
-                let _ = self.gate_of(id).word.compare_exchange(id, 0, SeqCst, Relaxed);
-            } else {
+            // A spare may hold its claim through the fast path.
+            let was_fast = state == state::SPARE
+                && self.gate_of(id).word.compare_exchange(id, 0, SeqCst, Relaxed).is_ok();
+            if (was_fast || state == state::HELD) && record.member.load(Relaxed) != NOBODY {
+                note_dead_holder(Class::Local, &self.details(id).name.load(), self.process(id));
+            }
+            if state != state::SPARE {
                 self.remove(id);
             }
             self.free(id);

@@ -63,12 +63,21 @@ impl Ticket {
         Self { waiting: Some(Box::new(waiting)), ..Self::new(table, id) }
     }
 
-    pub(crate) fn is_granted(&self) -> bool {
+    /// `leave`, for a caller that has read the coarse clock.
+    #[inline]
+    pub(crate) fn leave_at(&mut self, now: u64) -> Result<()> {
+        if self.id != 0 {
+            self.table.leave(self.id);
+        }
+        self.table.location.check_hold(now)
+    }
+
+    fn is_granted(&self) -> bool {
         self.waiting.is_none() || self.table.map.record(self.id).state.load(Acquire) == state::HELD
     }
 
     /// Returns whether the request is granted. Fails, having left the queue, on a deadlock.
-    pub(crate) fn look(&mut self, thorough: bool) -> Result<bool> {
+    fn look(&mut self, thorough: bool) -> Result<bool> {
         let Self { table, id, waiting: Some(waiting), .. } = self else { return Ok(true) };
         let record = table.map.record(*id);
         let mut dead = None;
@@ -137,7 +146,11 @@ impl backend::Ticket for Ticket {
     }
 
     fn check(&mut self, ask: bool) -> Result<()> {
-        self.table.location.check_hold(ask)
+        if ask {
+            self.table.location.check_directory()
+        } else {
+            self.table.location.check_hold(os::coarse_now())
+        }
     }
 
     fn fence(&mut self) -> Result<u64> {
@@ -147,11 +160,7 @@ impl backend::Ticket for Ticket {
         Ok(self.fence)
     }
 
-    #[inline]
     fn leave(&mut self) -> Result<()> {
-        if self.id != 0 {
-            self.table.leave(self.id);
-        }
-        self.table.location.check_hold(false)
+        self.leave_at(os::coarse_now())
     }
 }

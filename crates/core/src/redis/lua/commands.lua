@@ -45,19 +45,19 @@ local function place_of(waiter, claim)
 end
 
 -- Asks for claims, and is also the heartbeat of a waiter and the confirmation of a hand-off.
-function commands.acquire(beat, ttl, queue, arrival, nesting, owner, value, host, pid, site)
+function commands.acquire(beat, ttl, queue, arrival, nesting, owner, value, host, pid, file, line)
   local request, limits = live(own_token), nil
   if not request then
     request = {
       token = own_token, owner = owner, value = value ~= '' and value or nil,
       frozen = nesting == 'owner' and owner or nesting == 'thread' and thread_of(owner) or nil,
-      ttl = tonumber(ttl), since = now, host = host, pid = tonumber(pid), site = site,
+      ttl = tonumber(ttl), since = now, host = host, pid = tonumber(pid), file = file, line = tonumber(line),
       -- A waiter that was taken for dead, or lost in a failover, keeps its place.
       arrival = tonumber(arrival) or math.huge,
     }
-    request.claims, limits = read_claims(15)
+    request.claims, limits = read_claims(16)
   end
-  if request.ended then return { 'busy' } end
+  if request.ended then return { 'busy', recovered } end
   request.doubted = request.doubted or is_in_doubt or nil
 
   local blocker, claim
@@ -66,10 +66,10 @@ function commands.acquire(beat, ttl, queue, arrival, nesting, owner, value, host
     claim = claim or foreign_claim(request)
   end
   if claim then
-    if queue ~= '1' then return { 'busy', blocker and blocker.value and blocker.claims[1].key or nil } end
+    if queue ~= '1' then return { 'busy', recovered, blocker and blocker.value and blocker.claims[1].key or nil } end
     if request.arrival == math.huge then
       for at, asked in ipairs(request.claims) do
-        if is_full(asked, limits[at]) then return { 'full', at } end
+        if is_full(asked, limits[at]) then return { 'full', recovered, at } end
       end
       request.arrival = next_number()
     end
@@ -82,13 +82,13 @@ function commands.acquire(beat, ttl, queue, arrival, nesting, owner, value, host
   if not claim or request.held then
     hold(request, expiry_after(request.ttl))
     any_wide = nil
-    return { 'granted', request.fence, recovered }
+    return { 'granted', recovered, request.fence }
   end
 
   -- Only a scoped holder is sure to notify when it goes, and only until it expires.
   local quiet_for = blocker and blocker.held and not blocker.value and blocker.expiry - now or 0
   local lease_key = blocker and blocker.value and blocker.claims[1].key or nil
-  return { 'queued', request.arrival, place_of(request, claim), quiet_for, recovered, lease_key }
+  return { 'queued', recovered, request.arrival, place_of(request, claim), quiet_for, lease_key }
 end
 
 function commands.renew()
@@ -133,20 +133,3 @@ function commands.refresh_key(name, owner, ttl)
   if holder then hold(holder, expiry) else expire(KEYS[2], expiry) end
   return 1
 end
-
--- What a request for the claims would wait behind.
-function commands.inspect()
-  local request = { claims = read_claims(5), arrival = math.huge }
-  local holder, claim = first_blocker(request, passes_all)
-  local foreign = not holder and foreign_claim(request)
-  claim = claim or foreign or request.claims[1]
-  local waiting = count(lane_of(claim.name) .. WAITERS)
-  if not holder then return { waiting, foreign and 1 or 0 } end
-  return { waiting, now - holder.since, holder.host, holder.pid, holder.site }
-end
-
-collect_garbage()
-local reply = commands[ARGV[3]](unpack(ARGV, 5, math.min(#ARGV, 14)))
-admit_waiters()
-close_index()
-return reply

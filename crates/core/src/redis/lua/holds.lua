@@ -9,8 +9,12 @@ for at = 2, #KEYS do declared[KEYS[at]] = true end
 
 -- The claims that ended in this call, whose waiters are yet to be admitted.
 local freed = {}
--- How many holders this call found dead.
-local recovered = 0
+-- The holders that this call found dead, each as a name and a process.
+local recovered = {}
+
+local function process_of(request)
+  return { request.host, request.pid, request.file, request.line, now - request.since }
+end
 
 -- false for no key; an error table for a key of another type.
 local function value_of(key)
@@ -63,7 +67,9 @@ local function live(token)
   if request and not checked[token] then
     checked[token] = true
     if request.expiry <= now or not (request.held and has_its_keys or is_connected)(request) then
-      if request.held and request.expiry <= now and not request.value then recovered = recovered + 1 end
+      if request.held and request.expiry <= now and not request.value then
+        recovered[#recovered + 1] = { request.claims[1].name, process_of(request) }
+      end
       return drop(request)
     end
   end

@@ -1,0 +1,273 @@
+//! The host's statistics: a shared file of counters, with a row for each pattern.
+//!
+//! It lies beside the lock table, and no lock depends on it. Every change is one atomic
+//! operation, so there is nothing to latch and nothing to repair.
+
+use std::path::PathBuf;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+use super::alert::AlertKind;
+use super::pattern;
+use crate::error::Result;
+use crate::os::{Format, Mapped, SharedFile, Text};
+use crate::settings::Settings;
+
+const FORMAT: Format = Format {
+    title: "statistics file",
+    magic: *b"BATONSTA",
+    version: 1,
+    fixed_size: 4096,
+    entry_size: size_of::<Row>() as u64,
+};
+const ROWS: u64 = 1024;
+/// Processes spread over this many sets of counters, so that they seldom share a cache line.
+pub const SHARDS: usize = 4;
+const BUCKETS: usize = 30;
+const PROBES: u64 = 16;
+const ROWS_PER_FAMILY: u64 = 64;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Class {
+    Local,
+    Flock,
+    Redis,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Counter {
+    Acquisitions,
+    /// Acquisitions that had to queue.
+    Contended,
+    Timeouts,
+    /// Tries of a busy lock, full queues and outages.
+    Refusals,
+    Deadlocks,
+    Losses,
+    /// Locks taken back from dead holders.
+    Recoveries,
+}
+
+impl Class {
+    const ALL: [Self; 3] = [Self::Local, Self::Flock, Self::Redis];
+
+    pub fn name(self) -> &'static str {
+        ["Mutex", "FlockMutex", "RedisMutex"][self as usize]
+    }
+}
+
+impl Counter {
+    pub const NAMES: [&str; 7] =
+        ["acquisitions", "contended", "timeouts", "refusals", "deadlocks", "losses", "recoveries"];
+}
+
+/// The first rows, one for each class, take what finds no other.
+#[repr(C, align(64))]
+pub struct Row {
+    /// The hash of the class and the pattern; 0 while the row is free.
+    key: AtomicU64,
+    class: AtomicU64,
+    pattern: Text<{ pattern::MOST_BYTES / 8 }>,
+    /// For a family's row, how many rows its members have.
+    members: AtomicU64,
+    /// For each kind of alert, the state of its rate limit.
+    pub alerts: [AtomicU64; AlertKind::NAMES.len()],
+    pub shards: [Shard; SHARDS],
+}
+
+#[repr(C, align(64))]
+pub struct Shard {
+    counters: [AtomicU64; Counter::NAMES.len()],
+    /// Of contended acquisitions only.
+    pub wait: Buckets,
+    pub hold: Buckets,
+}
+
+#[repr(C)]
+pub struct Buckets {
+    nanoseconds: AtomicU64,
+    counts: [AtomicU64; BUCKETS],
+}
+
+impl Shard {
+    pub fn count(&self, counter: Counter, times: u64) {
+        self.counters[counter as usize].fetch_add(times, Relaxed);
+    }
+}
+
+impl Buckets {
+    pub fn record(&self, nanoseconds: u64, times: u64) {
+        let bucket = nanoseconds.div_ceil(1000).next_power_of_two().ilog2() as usize;
+        self.counts[bucket.min(BUCKETS - 1)].fetch_add(times, Relaxed);
+        self.nanoseconds.fetch_add(nanoseconds.saturating_mul(times), Relaxed);
+    }
+}
+
+#[derive(Debug, Clone)]
+pub struct Statistics {
+    pub class: Class,
+    pub pattern: Vec<u8>,
+    /// In the order of [`Counter::NAMES`].
+    pub counters: [u64; Counter::NAMES.len()],
+    pub wait: Histogram,
+    pub hold: Histogram,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Histogram {
+    pub total: Duration,
+    /// How many took longer than the previous bucket's [`Histogram::bound`], up to this one's.
+    pub counts: [u64; BUCKETS],
+}
+
+impl Histogram {
+    /// In seconds: a microsecond, doubled for each bucket. The last has no end.
+    pub fn bound(bucket: usize) -> f64 {
+        if bucket + 1 < BUCKETS { f64::from(1 << bucket) / 1e6 } else { f64::INFINITY }
+    }
+
+    pub fn count(&self) -> u64 {
+        self.counts.iter().fold(0, |sum, &count| sum.saturating_add(count))
+    }
+
+    /// The bound below which `share` of the times fall; 0 if there are none.
+    pub fn quantile(&self, share: f64) -> f64 {
+        let mut left = (self.count() as f64 * share).ceil();
+        let mut reached = |&count: &u64| {
+            left -= count as f64;
+            count > 0 && left <= 0.0
+        };
+        self.counts.iter().position(&mut reached).map_or(0.0, Self::bound)
+    }
+
+    fn add(&mut self, buckets: &Buckets) {
+        self.total += Duration::from_nanos(buckets.nanoseconds.load(Relaxed));
+        self.counts
+            .iter_mut()
+            .zip(&buckets.counts)
+            .for_each(|(sum, count)| *sum = sum.wrapping_add(count.load(Relaxed)));
+    }
+}
+
+pub struct Sheet {
+    path: PathBuf,
+    id: crate::os::FileId,
+    memory: memmap2::MmapRaw,
+    capacity: u32,
+}
+
+fn path(settings: &Settings) -> PathBuf {
+    let mut path = settings.table.clone().into_os_string();
+    path.push(".stats");
+    path.into()
+}
+
+impl Sheet {
+    fn new(path: PathBuf, Mapped { id, memory, capacity, .. }: Mapped) -> Self {
+        Self { path, id, memory, capacity }
+    }
+
+    pub fn attach(settings: &Settings) -> Result<Self> {
+        let (path, size) = (path(settings), FORMAT.fixed_size + ROWS * FORMAT.entry_size);
+        let mapped = SharedFile { format: &FORMAT, path: &path }
+            .open_or_create(size, settings.group.as_deref())?;
+        Ok(Self::new(path, mapped))
+    }
+
+    /// Deleting the file starts the statistics anew.
+    pub fn is_current(&self) -> bool {
+        rustix::fs::lstat(&self.path).is_ok_and(|stat| self.id == stat.into())
+    }
+
+    #[inline]
+    pub fn rows(&self) -> &[Row] {
+        // SAFETY: the mapping has `capacity` rows at this offset, which is a multiple of their
+        // alignment. They hold only atomics, so any content is valid and others may write it.
+        unsafe {
+            std::slice::from_raw_parts(
+                self.memory.as_ptr().add(FORMAT.fixed_size as usize).cast(),
+                self.capacity as usize,
+            )
+        }
+    }
+
+    /// The index of the row that counts for `name`.
+    pub fn row_for(&self, class: Class, name: &[u8]) -> usize {
+        let pattern = pattern::of(name);
+        let adopt = || {
+            let family = pattern::family(&pattern);
+            let row = self.find(class, &family, true)?;
+            let has_room = family != pattern
+                && self.rows()[row].members.fetch_add(1, Relaxed) < ROWS_PER_FAMILY;
+            has_room.then(|| self.find(class, &pattern, true)).flatten().or(Some(row))
+        };
+        self.find(class, &pattern, false).or_else(adopt).unwrap_or(class as usize)
+    }
+
+    fn find(&self, class: Class, pattern: &[u8], create: bool) -> Option<usize> {
+        let (key, reserved) = (xxh3_64_with_seed(pattern, class as u64) | 1, Class::ALL.len());
+        for probe in 0..PROBES {
+            let at =
+                reserved + ((key >> 32) + probe) as u32 as usize % (self.rows().len() - reserved);
+            let row = &self.rows()[at];
+            let found = match row.key.load(Relaxed) {
+                0 if create => row
+                    .key
+                    .compare_exchange(0, key, Relaxed, Relaxed)
+                    .map_or_else(|taken| taken, |_| key),
+                0 => return None,
+                found => found,
+            };
+            if found == key {
+                // Also if its creator died before this.
+                if row.pattern.is_empty() {
+                    row.class.store(class as u64, Relaxed);
+                    row.pattern.store(pattern);
+                }
+                return Some(at);
+            }
+        }
+        None
+    }
+
+    pub fn read(settings: &Settings) -> Result<Vec<Statistics>> {
+        let path = path(settings);
+        let Some(mapped) = (SharedFile { format: &FORMAT, path: &path }).open()? else {
+            return Ok(Vec::new());
+        };
+        let sheet = Self::new(path, mapped);
+        let mut all: Vec<_> =
+            sheet.rows().iter().enumerate().filter_map(|(at, row)| row.read(at)).collect();
+        all.sort_by(|a, b| b.counters.cmp(&a.counters).then_with(|| a.pattern.cmp(&b.pattern)));
+        Ok(all)
+    }
+}
+
+impl Row {
+    fn read(&self, at: usize) -> Option<Statistics> {
+        let (class, pattern) = match Class::ALL.get(at) {
+            Some(&class) => (class, b"(other)".to_vec()),
+            None if self.pattern.is_empty() => return None,
+            None => {
+                (*Class::ALL.get(self.class.load(Relaxed) as usize)?, self.pattern.load().to_vec())
+            }
+        };
+        let (counters, wait, hold) = Default::default();
+        let mut read = Statistics { class, pattern, counters, wait, hold };
+        for shard in &self.shards {
+            read.counters
+                .iter_mut()
+                .zip(&shard.counters)
+                .for_each(|(sum, count)| *sum = sum.wrapping_add(count.load(Relaxed)));
+            read.wait.add(&shard.wait);
+            read.hold.add(&shard.hold);
+        }
+        let at_once =
+            read.counters[Counter::Acquisitions as usize].saturating_sub(read.wait.count());
+        read.wait.counts[0] += at_once;
+        read.counters.iter().any(|&count| count != 0).then_some(read)
+    }
+}

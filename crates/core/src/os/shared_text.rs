@@ -1,0 +1,52 @@
+//! Text in memory that other processes may write at any time.
+
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use smallvec::SmallVec;
+
+/// Bytes in little-endian words, padded with zeros.
+#[repr(C)]
+pub struct Text<const WORDS: usize> {
+    length: AtomicU64,
+    words: [AtomicU64; WORDS],
+}
+
+impl<const WORDS: usize> Text<WORDS> {
+    /// Keeps the end of a text that is too long.
+    #[inline]
+    pub fn store(&self, bytes: &[u8]) {
+        let bytes = &bytes[bytes.len().saturating_sub(WORDS * 8)..];
+        self.length.store(bytes.len() as u64, Relaxed);
+        let (whole, rest) = bytes.as_chunks::<8>();
+        for (word, chunk) in self.words.iter().zip(whole) {
+            word.store(u64::from_le_bytes(*chunk), Relaxed);
+        }
+        if let Some(word) = self.words.get(whole.len()) {
+            word.store(rest.iter().rfold(0, |word, &byte| word << 8 | u64::from(byte)), Relaxed);
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    fn len(&self) -> usize {
+        (self.length.load(Relaxed) as usize).min(WORDS * 8)
+    }
+
+    fn words(&self) -> impl Iterator<Item = u64> {
+        self.words[..self.len().div_ceil(8)].iter().map(|word| word.load(Relaxed))
+    }
+
+    pub fn load(&self) -> SmallVec<[u8; 64]> {
+        let mut bytes = SmallVec::new();
+        self.words().for_each(|word| bytes.extend_from_slice(&word.to_le_bytes()));
+        bytes.truncate(self.len());
+        bytes
+    }
+
+    pub fn equals(&self, other: &Self) -> bool {
+        self.len() == other.len() && self.words().eq(other.words())
+    }
+}

@@ -1,0 +1,34 @@
+-- The commands that tell who holds and who waits.
+
+local PAGE = 100
+
+-- What a request for the claims would wait behind.
+function commands.inspect()
+  local request = { claims = read_claims(5), arrival = math.huge }
+  local holder, claim = first_blocker(request, passes_all)
+  local foreign = not holder and foreign_claim(request)
+  claim = claim or foreign or request.claims[1]
+  return { count(lane_of(claim.name) .. WAITERS), foreign and 1 or 0, holder and process_of(holder) }
+end
+
+-- The claims of the requests in one page of a section, and the member that the next page follows.
+function commands.list(section, name, after)
+  local low, high = bounds(({ all = '#', name = lane_of(name), wide = 'W', beneath = beneath(name) })[section])
+  local page = call('ZRANGEBYLEX', index, after == '' and low or '(' .. after, high, 'LIMIT', 0, PAGE)
+  local found = {}
+  for _, member in ipairs(page) do
+    local request = live(section == 'all' and member:sub(18) or (select(3, parse(member))))
+    for _, claim in ipairs(request and request.claims or {}) do
+      found[#found + 1] = {
+        request.token, claim.name, claim.mode, claim.wide and 1 or 0, request.held and 1 or 0,
+        request.fence or request.arrival, request.held and request.expiry < FOREVER and request.expiry - now or false,
+        process_of(request),
+      }
+    end
+  end
+  if section == 'name' and after == '' and value_of(KEYS[2]) and not first(lane_of(name) .. HOLDERS) then
+    local left = call('PTTL', KEYS[2])
+    found[#found + 1] = { '', name, EXCLUSIVE, 0, 1, 0, left >= 0 and left }
+  end
+  return { page[PAGE] or false, found }
+end

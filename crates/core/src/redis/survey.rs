@@ -1,0 +1,147 @@
+//! Looking at Redis without locking: the claims, a page at a time, and the servers' set-up.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use redis::{InfoDict, Value, cmd};
+
+use super::Keyspace;
+use super::connection::{Outcome, read};
+use super::keys::{Keys, SLOTS};
+use super::script::{self, Call, Command, Token};
+use crate::claim::{Claim, Mode};
+use crate::error::Result;
+use crate::monitor::Party;
+
+/// What matters to locks about one primary.
+pub struct Primary {
+    pub address: String,
+    pub can_notify: bool,
+    /// `None` if the user may not run `INFO`.
+    pub eviction_policy: Option<String>,
+    pub has_memory_limit: bool,
+    /// How many replicas acknowledge each grant.
+    pub replicas: u32,
+}
+
+pub fn primaries(url: &[u8]) -> Result<Vec<Primary>> {
+    let keyspace = Keyspace::new(url, b"", Duration::ZERO)?;
+    let examine = |slots: Vec<u16>| {
+        keyspace.server.client().with_node(slots[0], |address, node, deadline| {
+            let memory =
+                read::<InfoDict>(node.connection.ask(cmd("INFO").arg("memory"), deadline)?).ok();
+            Ok(Primary {
+                address: address.to_string(),
+                can_notify: !node.channel.is_empty(),
+                eviction_policy: memory.as_ref().and_then(|memory| memory.get("maxmemory_policy")),
+                has_memory_limit: memory.and_then(|memory| memory.get::<u64>("maxmemory"))
+                    != Some(0),
+                replicas: node.replicas,
+            })
+        })
+    };
+    keyspace.slots_by_primary()?.into_iter().map(examine).collect()
+}
+
+impl Keyspace {
+    pub(crate) fn survey(&self, claim: &Claim) -> Result<Vec<Party>> {
+        let deadline = self.server.client().allowance();
+        let keys = Arc::new(self.keys(std::slice::from_ref(claim), deadline)?);
+        let sections = ["name", "wide", "beneath"];
+        let mut parties =
+            self.read_sections(&keys, &sections[..2 + usize::from(claim.wide)], &claim.name)?;
+        parties.retain(|party| party.claim.overlaps(claim));
+        Ok(parties)
+    }
+
+    /// Without a hash tag a Cluster has an index for each slot in use. Asking for each by name
+    /// takes the same time however many other keys there are.
+    pub(crate) fn survey_all(&self) -> Result<Vec<Party>> {
+        let deadline = self.server.client().allowance();
+        let is_cluster = self.server.client().topology(deadline)?.is_cluster;
+        let mut indexes = Vec::from_iter(Keys::of_sole_index(&self.prefix, is_cluster));
+        for slots in if indexes.is_empty() { self.slots_by_primary()? } else { Vec::new() } {
+            for slots in slots.chunks(512) {
+                let candidates =
+                    || slots.iter().map(|&slot| Keys::of_slot_index(&self.prefix, slot));
+                let commands: Vec<_> =
+                    candidates().map(|keys| cmd("EXISTS").arg(keys.index).take()).collect();
+                let found = self.server.client().with_node(slots[0], |_, node, deadline| {
+                    node.connection.send(&commands, deadline)?;
+                    commands
+                        .iter()
+                        .map(|_| node.connection.receive(deadline))
+                        .collect::<Outcome<Vec<_>>>()
+                })?;
+                // After an error, the script's own call will follow the slot or say what is wrong.
+                indexes.extend(
+                    candidates()
+                        .zip(found)
+                        .filter(|(_, found)| *found != Value::Int(0))
+                        .map(|(keys, _)| keys),
+                );
+            }
+        }
+        let read = |keys| self.read_sections(&Arc::new(keys), &["all"], b"");
+        Ok(indexes.into_iter().map(read).collect::<Result<Vec<_>>>()?.concat())
+    }
+
+    fn slots_by_primary(&self) -> Result<Vec<Vec<u16>>> {
+        let mut client = self.server.client();
+        let deadline = client.allowance();
+        let topology = client.topology(deadline)?;
+        let mut seen = HashSet::new();
+        let slots_of =
+            |primary| (0..SLOTS).filter(|&slot| topology.primary(slot) == Some(primary)).collect();
+        Ok(topology.addresses().filter(|&primary| seen.insert(primary)).map(slots_of).collect())
+    }
+
+    fn read_sections(
+        &self,
+        keys: &Arc<Keys>,
+        sections: &[&str],
+        name: &[u8],
+    ) -> Result<Vec<Party>> {
+        let (mut parties, mut seen) = (Vec::new(), HashSet::new());
+        let mut client = self.server.client();
+        for &section in sections {
+            let mut cursor = Some(Vec::new());
+            while let Some(after) = cursor {
+                let call =
+                    Call::new(Command::List, keys, Token::default()).with((section, name, after));
+                let deadline = client.allowance();
+                let reply = client.run(keys.slot, call, deadline)?;
+                let page;
+                (cursor, page) =
+                    parse_page(reply).map_err(|failure| client.unavailable(&failure))?;
+                // A request that was renewed between two pages can be on both.
+                let is_new = |(token, party): &(String, Party)| {
+                    seen.insert((token.clone(), party.claim.hash))
+                };
+                parties.extend(page.into_iter().filter(is_new).map(|(_, party)| party));
+            }
+        }
+        Ok(parties)
+    }
+}
+
+type Page = (Option<Vec<u8>>, Vec<(String, Party)>);
+
+fn parse_page(reply: Value) -> Outcome<Page> {
+    let mut next = script::fields(reply)?;
+    let cursor = read(next())?;
+    let parse = |entry| {
+        let mut next = script::fields(entry)?;
+        let (token, name) = (read(next())?, read::<Vec<u8>>(next())?);
+        let claim = Claim::new(&name, Mode(read(next())?));
+        let claim = Claim { wide: read(next())?, ..claim };
+        let (is_holder, serial) = (read(next())?, read(next())?);
+        let lease = read::<Option<u64>>(next())?.map(Duration::from_millis);
+        Ok((
+            token,
+            Party { claim, is_holder, serial, lease, process: script::parse_process(next())? },
+        ))
+    };
+    Ok((cursor, read::<Vec<Value>>(next())?.into_iter().map(parse).collect::<Outcome<_>>()?))
+}

@@ -1,0 +1,55 @@
+//! Delivers the core's alerts to the listener of `Monitor::onAlert()`, or else to the error log.
+
+use std::cell::{Cell, RefCell};
+
+use baton_core::monitor::{self, Alert};
+use ext_php_rs::types::Zval;
+
+use crate::classes::monitor::alert_object;
+use crate::zend::{self, Callable, Flow, Stop};
+
+thread_local! {
+    static LISTENER: RefCell<Option<Zval>> = const { RefCell::new(None) };
+    /// What the listener's own locks raise goes to the log, lest it call itself without end.
+    static IS_LISTENING: Cell<bool> = const { Cell::new(false) };
+}
+
+pub fn replace_listener(listener: Option<Zval>) -> Option<Zval> {
+    LISTENER.replace(listener)
+}
+
+/// Fails only if the listener ends the script. A pending exception stays pending.
+#[inline]
+pub fn deliver() -> Flow {
+    if monitor::has_alerts() { deliver_now() } else { Ok(()) }
+}
+
+#[cold]
+fn deliver_now() -> Flow {
+    let may_call = !IS_LISTENING.get() && !zend::is_exiting();
+    let listener = LISTENER
+        .with_borrow(|listener| listener.as_ref().filter(|_| may_call).map(Zval::shallow_clone));
+    monitor::take_alerts().iter().try_for_each(|alert| match &listener {
+        Some(listener) => zend::aside(|| tell(listener, alert)),
+        None => zend::log(&format!("Baton: {}", alert.message)),
+    })
+}
+
+fn tell(listener: &Zval, alert: &Alert) -> Flow {
+    IS_LISTENING.set(true);
+    let outcome = alert_object(alert)
+        .and_then(|alert| zend::is_true(Callable::resolve(listener, 1)?.call(Some(&alert))?));
+    IS_LISTENING.set(false);
+    match (outcome, zend::thrown_class()) {
+        (Err(Stop::Thrown), Some(class)) => {
+            zend::catch()?;
+            zend::log(&format!("Baton: {} The alert listener threw {class}.", alert.message))
+        }
+        (outcome, _) => outcome.map(drop),
+    }
+}
+
+/// A listener that was suspended when a fatal error came never returns.
+pub fn end_request() {
+    IS_LISTENING.set(false);
+}

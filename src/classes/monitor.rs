@@ -1,0 +1,163 @@
+//! `Baton\Monitor`, and the records that it and `status()` return.
+
+use baton_core::monitor::{self, Alert, Counter, Histogram, Party, Statistics, Status};
+use ext_php_rs::flags::{DataType, MethodFlags};
+use ext_php_rs::types::Zval;
+
+use super::exceptions::OrThrow;
+use super::guard;
+use super::lock::PhpLock;
+use crate::zend::{self, Call, Class, Flow, Parameter, list, string, value};
+use crate::{alerts, ini, method};
+
+static MONITOR: Class = Class::new("Baton\\Monitor");
+pub static STATUS: Class = Class::new("Baton\\Status");
+static CLAIM: Class = Class::new("Baton\\Claim");
+static ALERT: Class = Class::new("Baton\\Alert");
+
+const STATUS_FIELDS: [&str; 3] = ["name", "holders", "waiters"];
+const CLAIM_FIELDS: [&str; 10] =
+    ["name", "mode", "wide", "permits", "host", "pid", "file", "line", "seconds", "lease"];
+const ALERT_FIELDS: [&str; 4] = ["kind", "name", "message", "seconds"];
+
+pub fn register() {
+    STATUS.register_record(&STATUS_FIELDS);
+    CLAIM.register_record(&CLAIM_FIELDS);
+    ALERT.register_record(&ALERT_FIELDS);
+    let functions = [
+        method!(unchecked "locks" => locks, [
+            Parameter::nullable("url", DataType::String),
+            Parameter::optional("prefix", DataType::String, "'baton:'"),
+        ], DataType::Array),
+        method!("stats" => stats, [], DataType::Array),
+        method!("onAlert" => on_alert, [Parameter::required("listener", DataType::Callable).or_null()], DataType::Void),
+        method!("checkpoint" => |_| value(guard::checkpoint()), [], DataType::Long),
+        method!("releaseSince" => release_since, [Parameter::required("checkpoint", DataType::Long)], DataType::Array),
+    ];
+    let functions =
+        functions.map(|function| function.with_flags(MethodFlags::Public | MethodFlags::Static));
+    MONITOR.register_carrier(
+        super::SEALED,
+        None,
+        &[&functions[..], &[super::private_constructor()]].concat(),
+        &[],
+    );
+}
+
+pub fn status(call: &Call) -> Flow<Zval> {
+    ini::apply()?;
+    status_object(&call.this::<PhpLock>()?.lock.status().or_throw()?)
+}
+
+fn locks(call: &Call) -> Flow<Zval> {
+    let secret = call.take_secret(1)?;
+    call.check_arity().and_then(|()| ini::apply())?;
+    let url = secret
+        .as_ref()
+        .and_then(Zval::zend_str)
+        .map_or_else(|| call.string(1, c"s!"), |url| Ok(Some(url.as_bytes())))?;
+    let prefix = call.string(2, c"s")?.unwrap_or(b"baton:");
+    let locks = url.map_or_else(monitor::local_locks, |url| monitor::redis_locks(url, prefix));
+    list(locks.or_throw()?.iter().map(status_object))
+}
+
+fn stats(_: &Call) -> Flow<Zval> {
+    ini::apply()?;
+    list(monitor::statistics().or_throw()?.iter().map(statistics_array))
+}
+
+fn on_alert(call: &Call) -> Flow<Zval> {
+    let listener = call.optional_callable(1)?.map(|listener| listener.to_closure()).transpose()?;
+    alerts::replace_listener(listener).map(zend::is_true).transpose()?;
+    Ok(Zval::new())
+}
+
+fn release_since(call: &Call) -> Flow<Zval> {
+    let released = guard::release_since(call.int(1, c"l")?.unwrap_or(0));
+    alerts::deliver().and_then(|()| value(released))
+}
+
+fn record<const FIELDS: usize>(
+    class: &Class,
+    names: [&str; FIELDS],
+    values: [Zval; FIELDS],
+) -> Flow<Zval> {
+    class.object(&Vec::from_iter(names.into_iter().zip(&values)))
+}
+
+fn seconds(time: Option<std::time::Duration>) -> Flow<Zval> {
+    value(time.map(|time| time.as_secs_f64()))
+}
+
+fn status_object(status: &Status) -> Flow<Zval> {
+    let claims = |parties: &[Party]| list(parties.iter().map(claim_object));
+    record(
+        &STATUS,
+        STATUS_FIELDS,
+        [string(&status.name)?, claims(&status.holders)?, claims(&status.waiters)?],
+    )
+}
+
+fn claim_object(party: &Party) -> Flow<Zval> {
+    let process = party.process.as_ref();
+    let site = process.and_then(|process| process.site.as_ref());
+    let text = |text: Option<&Vec<u8>>| text.map_or(Ok(Zval::new()), |text| string(text));
+    record(
+        &CLAIM,
+        CLAIM_FIELDS,
+        [
+            string(party.name())?,
+            value(party.mode())?,
+            value(party.is_wide())?,
+            value(party.permits())?,
+            text(process.map(|process| &process.host))?,
+            value(process.map(|process| process.pid))?,
+            text(site.map(|(file, _)| file))?,
+            value(site.map(|&(_, line)| line))?,
+            seconds(party.time())?,
+            seconds(party.lease)?,
+        ],
+    )
+}
+
+pub fn alert_object(alert: &Alert) -> Flow<Zval> {
+    record(
+        &ALERT,
+        ALERT_FIELDS,
+        [
+            value(alert.kind.name())?,
+            string(&alert.name)?,
+            value(&*alert.message)?,
+            seconds(alert.time)?,
+        ],
+    )
+}
+
+fn fields<'a>(fields: impl IntoIterator<Item = (&'a str, Flow<Zval>)>) -> Flow<Zval> {
+    zend::array(fields.into_iter().map(|(key, value)| Ok((Some(key), value?))))
+}
+
+fn statistics_array(row: &Statistics) -> Flow<Zval> {
+    let names = [("class", value(row.class.name())), ("pattern", string(&row.pattern))];
+    let counters = Counter::NAMES.into_iter().zip(row.counters.map(|count| value(count as i64)));
+    fields(
+        names
+            .into_iter()
+            .chain(counters)
+            .chain([("wait", histogram_array(&row.wait)), ("hold", histogram_array(&row.hold))]),
+    )
+}
+
+fn histogram_array(times: &Histogram) -> Flow<Zval> {
+    let buckets = times.counts.iter().enumerate().filter(|&(_, &count)| count != 0);
+    let bucket = |(at, &count)| {
+        fields([("upTo", value(Histogram::bound(at))), ("count", value(count as i64))])
+    };
+    fields([
+        ("count", value(times.count() as i64)),
+        ("seconds", seconds(Some(times.total))),
+        ("p50", value(times.quantile(0.5))),
+        ("p99", value(times.quantile(0.99))),
+        ("buckets", list(buckets.map(bucket))),
+    ])
+}

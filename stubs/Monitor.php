@@ -1,0 +1,61 @@
+<?php
+
+namespace Baton;
+
+/**
+ * What the locks are doing.
+ *
+ * @phpstan-type Times array{
+ *     count: int, seconds: float, p50: float, p99: float, buckets: list<array{upTo: float, count: int}>
+ * }
+ */
+final class Monitor
+{
+    private function __construct()
+    {
+    }
+
+    /**
+     * Every name that is held or awaited in the host's table or, given a URL, on that Redis.
+     *
+     * @return list<Status>
+     */
+    public static function locks(#[\SensitiveParameter] ?string $url = null, string $prefix = 'baton:'): array
+    {
+    }
+
+    /**
+     * The statistics of all the host's processes, by pattern, busiest first.
+     *
+     * @return list<array{
+     *     class: string, pattern: string, acquisitions: int, contended: int, timeouts: int, refusals: int,
+     *     deadlocks: int, losses: int, recoveries: int, wait: Times, hold: Times
+     * }>
+     */
+    public static function stats(): array
+    {
+    }
+
+    /**
+     * Sends this request's alerts to $listener instead of the error log.
+     *
+     * @param (callable(Alert): mixed)|null $listener
+     */
+    public static function onAlert(?callable $listener): void
+    {
+    }
+
+    /** Marks the start of a job or request in a long-running worker, for releaseSince(). */
+    public static function checkpoint(): int
+    {
+    }
+
+    /**
+     * Releases the Guards that acquire() has made since the checkpoint.
+     *
+     * @return list<string> For each that was still held, its lock and its file and line.
+     */
+    public static function releaseSince(int $checkpoint): array
+    {
+    }
+}
