@@ -48,6 +48,7 @@ isolate() {
     chmod 755 "$BATON_SCRATCH" "$BATON_SHM"
     mkdir "$BATON_SCRATCH/ini" "$BATON_SCRATCH/bin"
     cp "$CARGO_TARGET_DIR/release/libbaton.so" "$BATON_SCRATCH"
+    ln -s "$CARGO_TARGET_DIR/release/baton" "$BATON_SCRATCH/bin/baton"
     # PHP's own INI files, less any for an installed Baton.
     "$PHP" -r 'foreach (array_filter(array_map("trim", explode(",", php_ini_scanned_files() ?: ""))) as $file) {
         str_contains($file, "baton") || copy($file, "$argv[1]/" . basename($file));

@@ -44,7 +44,12 @@ final class Process
 
     public function tell($value = 'go')
     {
-        fwrite($this->pipes[0], base64_encode(serialize($value)) . "\n");
+        return $this->type(base64_encode(serialize($value)) . "\n");
+    }
+
+    public function type($text)
+    {
+        fwrite($this->pipes[0], $text);
         return $this;
     }
 

@@ -89,14 +89,17 @@ function scratch()
     return $directory;
 }
 
-/** Below the range of outgoing connections, which could otherwise take it before its server. */
+/** It and its Cluster bus port, 10,000 higher, lie below the range of outgoing connections. */
 function freePort()
 {
-    static $port;
+    static $reservations = [];
+    // A reservation lasts as long as this process, so that a parallel run never takes the port of a stopped server.
     do {
-        $port = ($port ?? random_int(10000, 30000)) + 1;
-    } while (!($socket = @stream_socket_server("tcp://127.0.0.1:$port")));
-    fclose($socket);
+        $port = random_int(11000, 20999);
+        $reservation = @stream_socket_server("unix://\0baton-tests-$port");
+        $isFree = $reservation && @stream_socket_server("tcp://127.0.0.1:$port");
+    } while (!$isFree);
+    $reservations[] = $reservation;
     return $port;
 }
 

@@ -1,10 +1,10 @@
 //! The arguments that several methods share, and their limits.
 
 use std::ffi::CStr;
-use std::ops::RangeInclusive;
+
 use std::time::Duration;
 
-use baton_core::{MAX_NAME, seconds};
+use baton_core::{MAX_NAME, TTL, seconds};
 use ext_php_rs::flags::DataType;
 use ext_php_rs::zend::ce;
 
@@ -13,9 +13,6 @@ use crate::zend::{Call, Callable, Flow, Parameter};
 pub const TIMEOUT: Parameter = Parameter::nullable("timeout", DataType::Double);
 pub const CODE: Parameter = Parameter::required("code", DataType::Callable);
 pub const OTHERWISE: Parameter = Parameter::nullable("otherwise", DataType::Callable);
-
-/// Ten milliseconds to ten years.
-const TTL: RangeInclusive<f64> = 0.01..=315_360_000.0;
 
 #[inline]
 pub fn timeout(call: &Call, number: u32) -> Flow<Option<Duration>> {

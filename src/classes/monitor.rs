@@ -149,9 +149,9 @@ fn statistics_array(row: &Statistics) -> Flow<Zval> {
 }
 
 fn histogram_array(times: &Histogram) -> Flow<Zval> {
-    let buckets = times.counts.iter().enumerate().filter(|&(_, &count)| count != 0);
-    let bucket = |(at, &count)| {
-        fields([("upTo", value(Histogram::bound(at))), ("count", value(count as i64))])
+    let buckets = times.buckets().filter(|&(_, count)| count != 0);
+    let bucket = |(bound, count): (f64, u64)| {
+        fields([("upTo", value(bound)), ("count", value(count as i64))])
     };
     fields([
         ("count", value(times.count() as i64)),

@@ -132,12 +132,8 @@ impl<'a> Call<'a> {
     #[cold]
     pub fn wrong_type(&self, number: u32, expected: &str) -> Stop {
         // SAFETY: Zend returns a C string that lasts as long as the value's class.
-        let name = |given: &Zval| {
-            unsafe { CStr::from_ptr(sys::zend_zval_type_name(given)) }
-                .to_string_lossy()
-                .into_owned()
-        };
-        let given = self.argument(number).map(name).unwrap_or_default();
+        let name = |given: &Zval| unsafe { CStr::from_ptr(sys::zend_zval_type_name(given)) };
+        let given = self.argument(number).map(name).unwrap_or_default().to_string_lossy();
         self.refuse(ce::type_error(), number, &format!("must be {expected}, {given} given"))
     }
 

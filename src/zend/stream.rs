@@ -39,10 +39,8 @@ impl Stream {
 
     pub fn flush_if_open(&self) -> Flow {
         // SAFETY: the value is live, and the shim checks its type.
-        super::aside(|| {
-            protect(|| unsafe { sys::baton_flush_if_open(&raw const self.0) })
-                .and_then(|()| super::pending())
-        })
+        let flush = || protect(|| unsafe { sys::baton_flush_if_open(&raw const self.0) });
+        super::aside(|| flush().and_then(|()| super::pending()))
     }
 }
 
@@ -50,9 +48,8 @@ impl Stream {
 pub fn absolute_path(path: &[u8]) -> Flow<Result<PathBuf, &'static str>> {
     let mut directory = [0; 4096];
     // SAFETY: the buffer has that size.
-    if !path.starts_with(b"/")
-        && !unsafe { sys::baton_working_directory(directory.as_mut_ptr(), directory.len()) }
-    {
+    let mut fill = || unsafe { sys::baton_working_directory(directory.as_mut_ptr(), 4096) };
+    if !path.starts_with(b"/") && !fill() {
         return Ok(Err("must be absolute, as the working directory is gone"));
     }
     let directory = CStr::from_bytes_until_nul(&directory).unwrap_or_default().to_bytes();

@@ -31,8 +31,14 @@ pub struct Site<'a> {
 /// The code that asks for a lock, as its runtime knows it.
 pub trait Caller {
     /// Tells apart the owners within one thread, and is never reused.
-    fn owner(&self) -> u64;
-    fn site(&self) -> Site<'_>;
+    fn owner(&self) -> u64 {
+        0
+    }
+
+    fn site(&self) -> Site<'_> {
+        Site::default()
+    }
+
     /// Whether the caller can wait without blocking its thread.
     fn can_suspend(&self) -> bool {
         false
@@ -50,15 +56,7 @@ pub trait Caller {
 /// A plain thread: one owner, whose waits block and are never interrupted.
 pub struct Thread;
 
-impl Caller for Thread {
-    fn owner(&self) -> u64 {
-        0
-    }
-
-    fn site(&self) -> Site<'_> {
-        Site::default()
-    }
-}
+impl Caller for Thread {}
 
 /// Takes `lock`, waiting for at most `timeout`, or for the lock's own.
 #[inline]

@@ -30,3 +30,5 @@ pub use time::{Deadline, seconds};
 
 /// The longest lock name, in bytes.
 pub const MAX_NAME: usize = 1024;
+/// The seconds that a hold on Redis may last between renewals: 10 ms to ten years.
+pub const TTL: std::ops::RangeInclusive<f64> = 0.01..=315_360_000.0;

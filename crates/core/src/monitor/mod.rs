@@ -4,11 +4,13 @@ mod alert;
 mod meter;
 mod pattern;
 mod sheet;
+mod statistics;
 mod status;
 
 pub use alert::{Alert, AlertKind, has_alerts, take_alerts};
 pub(crate) use meter::{Meter, RowCache, Stamp, note_dead_holder};
-pub use sheet::{Class, Counter, Histogram, Statistics};
+pub use sheet::{Class, Counter};
+pub use statistics::{Histogram, Statistics};
 pub use status::{Party, Process, Status, local_locks, redis_locks};
 
 use crate::error::Result;

@@ -12,6 +12,7 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::alert::AlertKind;
 use super::pattern;
+use super::statistics::{Histogram, Statistics};
 use crate::error::Result;
 use crate::os::{Format, Mapped, SharedFile, Text};
 use crate::settings::Settings;
@@ -26,7 +27,7 @@ const FORMAT: Format = Format {
 const ROWS: u64 = 1024;
 /// Processes spread over this many sets of counters, so that they seldom share a cache line.
 pub const SHARDS: usize = 4;
-const BUCKETS: usize = 30;
+pub const BUCKETS: usize = 30;
 const PROBES: u64 = 16;
 const ROWS_PER_FAMILY: u64 = 64;
 
@@ -106,43 +107,7 @@ impl Buckets {
     }
 }
 
-#[derive(Debug, Clone)]
-pub struct Statistics {
-    pub class: Class,
-    pub pattern: Vec<u8>,
-    /// In the order of [`Counter::NAMES`].
-    pub counters: [u64; Counter::NAMES.len()],
-    pub wait: Histogram,
-    pub hold: Histogram,
-}
-
-#[derive(Debug, Clone, Default)]
-pub struct Histogram {
-    pub total: Duration,
-    /// How many took longer than the previous bucket's [`Histogram::bound`], up to this one's.
-    pub counts: [u64; BUCKETS],
-}
-
 impl Histogram {
-    /// In seconds: a microsecond, doubled for each bucket. The last has no end.
-    pub fn bound(bucket: usize) -> f64 {
-        if bucket + 1 < BUCKETS { f64::from(1 << bucket) / 1e6 } else { f64::INFINITY }
-    }
-
-    pub fn count(&self) -> u64 {
-        self.counts.iter().fold(0, |sum, &count| sum.saturating_add(count))
-    }
-
-    /// The bound below which `share` of the times fall; 0 if there are none.
-    pub fn quantile(&self, share: f64) -> f64 {
-        let mut left = (self.count() as f64 * share).ceil();
-        let mut reached = |&count: &u64| {
-            left -= count as f64;
-            count > 0 && left <= 0.0
-        };
-        self.counts.iter().position(&mut reached).map_or(0.0, Self::bound)
-    }
-
     fn add(&mut self, buckets: &Buckets) {
         self.total += Duration::from_nanos(buckets.nanoseconds.load(Relaxed));
         self.counts

@@ -25,7 +25,11 @@ pub struct Process {
 impl fmt::Display for Process {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         write!(out, "pid {} on {}", self.pid, escape(&self.host))?;
-        self.site.iter().try_for_each(|(file, line)| write!(out, " ({}:{line})", escape(file)))
+        match &self.site {
+            Some((program, 0)) => write!(out, " ({})", escape(program)),
+            Some((file, line)) => write!(out, " ({}:{line})", escape(file)),
+            None => Ok(()),
+        }
     }
 }
 

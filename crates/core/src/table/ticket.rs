@@ -130,9 +130,10 @@ impl backend::Ticket for Ticket {
         let word = &self.table.map.record(self.id).bell;
         let look_at = waiting.look_at;
         let sleep = limit.min(Duration::from_nanos(look_at.saturating_sub(os::now())));
+        if !sleep.is_zero() && std::mem::take(&mut waiting.spins) {
+            futex::spin_until(|| word.load(Relaxed) == bell::RUNG);
+        }
         if !sleep.is_zero()
-            && !(std::mem::take(&mut waiting.spins)
-                && futex::spin_until(|| word.load(Relaxed) == bell::RUNG))
             && word.compare_exchange(bell::AWAKE, bell::ASLEEP, SeqCst, SeqCst).is_ok()
         {
             futex::wait(word, bell::ASLEEP, sleep);

@@ -1,0 +1,58 @@
+//! Where the command looks for locks: the host's table, or a Redis.
+
+use std::ffi::{OsStr, OsString};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::Result;
+use baton_core::monitor::{self, Status};
+use baton_core::{Error, Kind, Limits, Lock, MAX_NAME, Settings};
+
+use crate::php;
+
+#[derive(clap::Args)]
+pub struct Target {
+    /// The lock table, instead of baton.table
+    #[arg(long, global = true, value_name = "PATH")]
+    table: Option<PathBuf>,
+    /// Use this Redis, not the table. The variable keeps a password out of the process list
+    #[arg(long, global = true, value_name = "URL", env = "BATON_REDIS", hide_env_values = true)]
+    redis: Option<OsString>,
+    /// The prefix of the keys on Redis
+    #[arg(long, global = true, env = "BATON_PREFIX", default_value = "baton:")]
+    prefix: OsString,
+}
+
+impl Target {
+    pub fn settings(&self) -> Result<Settings> {
+        let from_php = php::settings(OsStr::new("php")).unwrap_or_default();
+        let mut settings = Settings::parse(|name| {
+            from_php.get(&*name.to_string_lossy()).cloned().unwrap_or_default()
+        })?;
+        if let Some(table) = &self.table {
+            settings.table = std::path::absolute(table)?;
+        }
+        Ok(settings)
+    }
+
+    pub fn redis(&self) -> Option<&[u8]> {
+        self.redis.as_deref().map(OsStr::as_encoded_bytes).filter(|url| !url.is_empty())
+    }
+
+    pub fn locks(&self) -> baton_core::Result<Vec<Status>> {
+        self.redis().map_or_else(monitor::local_locks, |url| {
+            monitor::redis_locks(url, self.prefix.as_encoded_bytes())
+        })
+    }
+
+    pub fn lock(&self, name: &OsStr, ttl: Duration, limits: Limits) -> baton_core::Result<Lock> {
+        let name = name.as_encoded_bytes();
+        match self.redis() {
+            _ if !(1..=MAX_NAME).contains(&name.len()) => {
+                Err(Error::new(Kind::Invalid, format!("A name has 1 to {MAX_NAME} bytes.")))
+            }
+            Some(url) => Lock::redis(url, self.prefix.as_encoded_bytes(), name, ttl, limits),
+            None => Ok(Lock::local(name, true, limits)),
+        }
+    }
+}

@@ -1,0 +1,101 @@
+<?php
+
+namespace BatonTests\Monitor;
+
+use Baton\LockLostException;
+use Baton\Monitor;
+use Baton\Mutex;
+use BatonTests\Support\Place;
+use BatonTests\Support\Redis;
+use BatonTests\Support\TestCase;
+
+use function BatonTests\Support\isFree;
+use function BatonTests\Support\say;
+use function BatonTests\Support\scratch;
+use function BatonTests\Support\thrown;
+use function BatonTests\Support\until;
+use function BatonTests\Support\waiting;
+
+final class AlertsTest extends TestCase
+{
+    private $alerts = [];
+
+    protected function setUp(): void
+    {
+        Monitor::onAlert(fn ($alert) => $this->alerts[] = $alert);
+    }
+
+    protected function tearDown(): void
+    {
+        Monitor::onAlert(null);
+        array_map('ini_restore', ['baton.slow_wait', 'baton.slow_hold']);
+        parent::tearDown();
+    }
+
+    
+    private function place($kind)
+    {
+        return new Place($kind, Redis::shared()->url());
+    }
+
+    /**
+     * @testWith ["mutex"]
+     *           ["flock"]
+     *           ["redis"]
+     */
+    public function testSlowWaitAndSlowHoldAreToldOutsideTheLock($kind)
+    {
+        $at = $this->place($kind);
+        $this->spawn(fn () => $at->lock('slow')->synchronized(fn () => say() ?? until(fn () => waiting($at->lock('slow'))) && usleep(50000)))->next();
+        ini_set('baton.slow_wait', '0.04');
+        ini_set('baton.slow_hold', '0.02');
+        Monitor::onAlert(fn ($alert) => $this->alerts[] = [$alert->kind, $alert->seconds >= 0.03, isFree($at->lock('slow'))]);
+        $at->lock('slow')->synchronized(fn () => $at->lock('slow')->synchronized(fn () => usleep(30000)) ?? self::assertSame([], $this->alerts));
+        self::assertSame([['slow_wait', true, true], ['slow_hold', true, true]], $this->alerts);
+    }
+
+    /**
+     * @testWith ["mutex"]
+     *           ["redis"]
+     */
+    public function testTimeoutDeadHolderAndDeadlock($kind)
+    {
+        $at = $this->place($kind);
+        $holder = $this->holder(fn () => $at->mortal('fate'));
+        $timeout = thrown(fn () => $at->lock('fate')->synchronized('time', 0.01));
+        isFree($at->lock('fate'));
+        $holder->kill();
+        $at->lock('fate')->shared()->synchronized(fn () => thrown(fn () => $at->lock('fate')->synchronized('time')));
+        self::assertEqualsCanonicalizing(['timeout', 'dead_holder', 'deadlock'], array_column($this->alerts, 'kind'));
+        self::assertSame(["{$at->scope}fate"], array_unique(array_column($this->alerts, 'name')));
+        $messages = array_column($this->alerts, 'message', 'kind');
+        self::assertSame($timeout->getMessage(), $messages['timeout']);
+        self::assertStringContainsString("from pid $holder->pid on", $messages['dead_holder']);
+    }
+
+    public function testListenerThatThrowsOrLocksBreaksNothing()
+    {
+        ini_set('baton.slow_hold', '0.000001');
+        [$lock, $own] = [$this->place('redis')->lock('listener'), new \DomainException()];
+        Monitor::onAlert(function ($alert) use ($lock) {
+            $this->alerts[] = $lock->synchronized(fn () => $alert->kind);
+            throw new \Error();
+        });
+        self::assertSame('result', $lock->synchronized(fn () => 'result'));
+        self::assertSame([$own, null], [thrown(fn () => $lock->synchronized(fn () => throw $own)), $own->getPrevious()]);
+        self::assertThrows(LockLostException::class, '', fn () => $lock->synchronized(fn () => $lock->lease(1)->forceRelease()));
+        self::assertSame(['slow_hold', 'slow_hold', 'lost', 'slow_hold'], $this->alerts);
+    }
+
+    public function testWithoutAListenerAlertsGoToTheLogAtALimitedRate()
+    {
+        $log = scratch() . '/log';
+        $this->race(3, function () {
+            for ($i = 0; $i < 50; $i++) {
+                (new Mutex("flood\n\e:" . getmypid()))->synchronized(fn () => usleep(200));
+            }
+        }, ['error_log' => $log, 'baton.slow_hold' => 0.0001]);
+        self::assertEqualsWithDelta(11, count(file($log)), 1);
+        self::assertStringContainsString('Baton: Held "flood\n\x1b:', file($log)[0]);
+    }
+}
