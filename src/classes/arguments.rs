@@ -63,7 +63,7 @@ pub fn count(call: &Call, number: u32, format: &CStr, least: i64) -> Flow<Option
 }
 
 /// Code to run under a lock.
-#[inline(never)]
+#[inline]
 pub fn code<'a>(call: &'a Call, number: u32) -> Flow<Callable<'a>> {
     let code = call.callable(number)?;
     if code.is_generator() {

@@ -6,7 +6,7 @@ use ext_php_rs::types::Zval;
 use super::arguments::{self, CODE, OTHERWISE};
 use super::lock::PhpLock;
 use crate::method;
-use crate::zend::{self, Call, Callable, Class, Flow};
+use crate::zend::{self, Call, Callable, Class, Flow, Returned};
 
 pub static DOUBLE_CHECK: Class = Class::new("Baton\\DoubleCheck");
 
@@ -24,7 +24,7 @@ pub fn check(call: &Call) -> Flow<Zval> {
     DOUBLE_CHECK.carrier(Pending(call.this::<PhpLock>()?.clone()), &[("check", &check)])
 }
 
-fn then(call: &Call) -> Flow<Zval> {
+fn then(call: &Call) -> Flow {
     let (code, otherwise) = (arguments::code(call, 1)?, call.optional_callable(2)?);
     let lock = &call.this::<Pending>()?.0;
     let check = call.this_object().get(DOUBLE_CHECK.entry(), "check")?;
@@ -33,11 +33,14 @@ fn then(call: &Call) -> Flow<Zval> {
     if passes()? {
         let guard = lock.acquire(call, None)?;
         match passes() {
-            Ok(false) => drop(lock.finish(guard, Ok(Zval::new()))?),
+            Ok(false) => lock.finish(call, guard, Ok(()))?,
             passed => {
-                return lock.finish(guard, passed.and_then(|_| lock.call_with_guard(&code, guard)));
+                return lock.finish(call, guard, passed.and_then(|_| lock.run(call, code, guard)));
             }
         }
     }
-    otherwise.map_or_else(|| zend::value(false), |otherwise| otherwise.call(None))
+    match otherwise {
+        Some(otherwise) => otherwise.call_for(call, None),
+        None => zend::value(false).map(|no| no.hand_to(call)),
+    }
 }

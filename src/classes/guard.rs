@@ -39,9 +39,9 @@ struct PhpGuard {
 pub fn register() {
     let methods = [
         super::private_constructor(),
-        method!("release" => |call| call.this::<PhpGuard>()?.release(), [], DataType::Void),
+        method!("release" => |call| call.this::<PhpGuard>()?.release(call), [], DataType::Void),
         method!("isHeld" => |call| zend::value(call.this::<PhpGuard>()?.check().is_ok()), [], DataType::Bool),
-        method!("assertHeld" => |call| call.this::<PhpGuard>()?.check().or_throw().map(|()| Zval::new()), [], DataType::Void),
+        method!("assertHeld" => |call| call.this::<PhpGuard>()?.check().or_throw(), [], DataType::Void),
         method!("fence" => fence, [], DataType::Long),
         method!("__destruct" => destruct, []),
     ];
@@ -53,8 +53,8 @@ impl PhpGuard {
         self.guard.get().check(&self.lock.lock).inspect_err(|_| self.knows_of_loss.set(true))
     }
 
-    fn release(&self) -> Flow<Zval> {
-        self.lock.finish(self.guard.take(), Ok(Zval::new()))
+    fn release(&self, call: &Call) -> Flow {
+        self.lock.finish(call, self.guard.take(), Ok(()))
     }
 }
 
@@ -106,9 +106,9 @@ pub fn release_since(checkpoint: i64) -> Vec<String> {
 
 /// Calls `code` with a Guard object that ends with the call. The caller releases `guard`.
 #[inline(never)]
-pub fn lend(lock: &PhpLock, guard: Guard, code: &Callable) -> Flow<Zval> {
+pub fn lend(call: &Call, lock: &PhpLock, guard: Guard, code: Callable) -> Flow {
     let object = wrap(lock, guard, 0)?;
-    let outcome = code.call(Some(&object));
+    let outcome = code.call_for(call, Some(&object));
     Object::of(&object).and_then(Object::payload::<PhpGuard>).map(|lent| lent.guard.take());
     outcome
 }
@@ -119,13 +119,13 @@ fn fence(call: &Call) -> Flow<Zval> {
 }
 
 /// Throws for a loss that would otherwise go unnoticed.
-fn destruct(call: &Call) -> Flow<Zval> {
+fn destruct(call: &Call) -> Flow {
     match call.this_object().payload::<PhpGuard>() {
         Some(this) if this.knows_of_loss.get() => {
             let _ = this.guard.take().release();
-            Ok(Zval::new())
+            Ok(())
         }
-        Some(this) if this.guard.get() != Guard::default() => this.release(),
-        _ => Ok(Zval::new()),
+        Some(this) if this.guard.get() != Guard::default() => this.release(call),
+        _ => Ok(()),
     }
 }

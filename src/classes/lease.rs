@@ -37,9 +37,9 @@ pub fn create(call: &Call) -> Flow<Zval> {
     LEASE.carrier(lease, &[])
 }
 
-fn acquire(call: &Call) -> Flow<Zval> {
+fn acquire(call: &Call) -> Flow {
     let (timeout, lease) = (arguments::timeout(call, 1)?, call.this::<Lease>()?);
-    waiting(call, |caller| lease.acquire(timeout, caller)).map(|()| Zval::new())
+    waiting(call, |caller| lease.acquire(timeout, caller))
 }
 
 fn try_acquire(call: &Call) -> Flow<Zval> {

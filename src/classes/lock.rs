@@ -1,7 +1,5 @@
 //! `Baton\Lock`: the methods that every lock class shares.
 
-use std::time::Duration;
-
 use baton_core::{Guard, Lock};
 use ext_php_rs::flags::DataType;
 use ext_php_rs::types::Zval;
@@ -43,39 +41,30 @@ pub fn methods() -> Vec<Method> {
     ]
 }
 
-fn synchronized(call: &Call) -> Flow<Zval> {
-    let code = arguments::code(call, 1);
-    let Ok(code) = &code else { return code.map(|_| Zval::new()) };
-    let (this, guard) = enter(call)?;
-    this.finish(guard, this.call_with_guard(code, guard))
+fn synchronized(call: &Call) -> Flow {
+    let (code, this) = (arguments::code(call, 1)?, call.this::<PhpLock>()?);
+    let guard = this.acquire(call, Some(2))?;
+    this.finish(call, guard, this.run(call, code, guard))
 }
 
-/// Not inlined, so that its locals are off the stack while the code runs.
-#[inline(never)]
-fn enter<'a>(call: &'a Call) -> Flow<(&'a PhpLock, Guard)> {
-    let (timeout, this) = (arguments::timeout(call, 2)?, call.this::<PhpLock>()?);
-    Ok((this, this.acquire(call, timeout)?))
-}
-
-fn try_synchronized(call: &Call) -> Flow<Zval> {
+fn try_synchronized(call: &Call) -> Flow {
     let (code, otherwise) = (arguments::code(call, 1)?, call.optional_callable(2)?);
     let this = call.this::<PhpLock>()?;
     this.check_streams()?;
     match waiting(call, |caller| baton_core::try_acquire(&this.lock, caller))? {
-        Some(guard) => this.finish(guard, this.call_with_guard(&code, guard)),
-        None => otherwise.map_or(Ok(Zval::new()), |otherwise| otherwise.call(None)),
+        Some(guard) => this.finish(call, guard, this.run(call, code, guard)),
+        None => otherwise.map_or(Ok(()), |otherwise| otherwise.call_for(call, None)),
     }
 }
 
 fn acquire(call: &Call) -> Flow<Zval> {
-    let timeout = arguments::timeout(call, 1)?;
     let this = call.this::<PhpLock>()?;
     if call.is_result_discarded() {
         let message = "The Guard that acquire() returns must be kept in a variable, or the lock is \
                        released at once. To run code only if the lock is free, use trySynchronized().";
         return Err(zend::throw(zend::logic_exception(), message));
     }
-    guard::keep(call, this, this.acquire(call, timeout)?)
+    guard::keep(call, this, this.acquire(call, Some(1))?)
 }
 
 /// A changed copy of `$this`.
@@ -99,35 +88,40 @@ impl PhpLock {
         self.streams.iter().try_for_each(|stream| stream.with_descriptor(|_| ()))
     }
 
-    #[inline]
-    pub fn acquire(&self, call: &Call, timeout: Option<Duration>) -> Flow<Guard> {
+    /// `timeout` is the number of that argument, if the method has one. Not inlined, so that its
+    /// locals are off the stack while the code runs.
+    #[inline(never)]
+    pub fn acquire(&self, call: &Call, timeout: Option<u32>) -> Flow<Guard> {
+        let timeout = timeout.map_or(Ok(None), |number| arguments::timeout(call, number))?;
         self.check_streams()?;
         waiting(call, |caller| baton_core::acquire(&self.lock, timeout, caller))
     }
 
-    /// Calls `code`, lending it the Guard if it asks for an argument.
+    /// Calls `code` for the result of `call`, lending it the Guard if it asks for an argument.
     #[inline]
-    pub fn call_with_guard(&self, code: &Callable, guard: Guard) -> Flow<Zval> {
-        if code.wants_argument() { guard::lend(self, guard, code) } else { code.call(None) }
+    pub fn run(&self, call: &Call, code: Callable, guard: Guard) -> Flow {
+        if code.wants_argument() {
+            guard::lend(call, self, guard, code)
+        } else {
+            code.call_for(call, None)
+        }
     }
 
     /// Releases `guard` after code that ended with `outcome`, however that was.
     #[inline(never)]
-    pub fn finish(&self, guard: Guard, outcome: Flow<Zval>) -> Flow<Zval> {
-        let flushed = match outcome {
-            Err(Stop::Bailout) => Ok(()),
-            _ => self.streams.iter().try_for_each(Stream::flush_if_open),
-        };
-        let (released, outcome) = (guard.release(), flushed.and(outcome));
-        let outcome = match outcome {
-            Err(Stop::Bailout) => return outcome,
-            _ => alerts::deliver().and(outcome),
-        };
-        match (released, outcome) {
-            (Ok(()), outcome) | (_, outcome @ Err(Stop::Bailout)) => outcome,
-            (Err(loss), outcome) => {
-                Err(exceptions::throw_loss(&loss, &outcome.unwrap_or_default()))
+    pub fn finish(&self, call: &Call, guard: Guard, mut outcome: Flow) -> Flow {
+        if outcome != Err(Stop::Bailout) {
+            outcome = self.streams.iter().try_for_each(Stream::flush_if_open).and(outcome);
+        }
+        let released = guard.release();
+        if outcome != Err(Stop::Bailout) {
+            outcome = alerts::deliver().and(outcome);
+        }
+        match released {
+            Err(loss) if outcome != Err(Stop::Bailout) => {
+                Err(exceptions::throw_loss(&loss, &call.replace_result(Zval::new())))
             }
+            _ => outcome,
         }
     }
 }

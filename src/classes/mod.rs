@@ -11,7 +11,6 @@ mod mutexes;
 mod optimistic;
 
 use ext_php_rs::flags::{ClassFlags, DataType, MethodFlags};
-use ext_php_rs::types::Zval;
 
 use crate::zend::{Call, Flow, Method, Parameter};
 use crate::{caller, method};
@@ -37,11 +36,10 @@ const SEALED: ClassFlags = ClassFlags::Final.union(ClassFlags::NoDynamicProperti
 
 /// For a class whose objects only the extension makes.
 fn private_constructor() -> Method {
-    method!("__construct" => |_| Ok(Zval::new()), []).with_flags(MethodFlags::Private)
+    method!("__construct" => |_| Ok(()), []).with_flags(MethodFlags::Private)
 }
 
-fn suspend_with(call: &Call) -> Flow<Zval> {
+fn suspend_with(call: &Call) -> Flow {
     let sleep = call.optional_callable(1)?.map(|sleep| sleep.to_closure()).transpose()?;
-    caller::replace_sleep(sleep).map(crate::zend::is_true).transpose()?;
-    Ok(Zval::new())
+    caller::replace_sleep(sleep).map(crate::zend::is_true).transpose().map(drop)
 }

@@ -66,10 +66,9 @@ fn stats(_: &Call) -> Flow<Zval> {
     list(monitor::statistics().or_throw()?.iter().map(statistics_array))
 }
 
-fn on_alert(call: &Call) -> Flow<Zval> {
+fn on_alert(call: &Call) -> Flow {
     let listener = call.optional_callable(1)?.map(|listener| listener.to_closure()).transpose()?;
-    alerts::replace_listener(listener).map(zend::is_true).transpose()?;
-    Ok(Zval::new())
+    alerts::replace_listener(listener).map(zend::is_true).transpose().map(drop)
 }
 
 fn release_since(call: &Call) -> Flow<Zval> {

@@ -78,14 +78,14 @@ fn limits(call: &Call, timeout: Option<Duration>, first: u32) -> Flow<Limits> {
     })
 }
 
-fn mutex(call: &Call) -> Flow<Zval> {
+fn mutex(call: &Call) -> Flow {
     let (name, timeout, fair) =
         (arguments::name(call, 1)?, arguments::timeout(call, 2)?, call.flag(3)?);
     let lock = Lock::local(name, fair.unwrap_or(false), limits(call, timeout, 4)?);
     call.construct(PhpLock { lock, streams: Vec::new(), class: &MUTEX })
 }
 
-fn flock_mutex(call: &Call) -> Flow<Zval> {
+fn flock_mutex(call: &Call) -> Flow {
     let refuse = |rule| call.refuse(ce::value_error(), 1, rule);
     let (lock, streams) = match call.argument(1) {
         Some(file) if file.is_resource() => {
@@ -116,7 +116,7 @@ fn flock_mutex(call: &Call) -> Flow<Zval> {
     call.construct(PhpLock { lock, streams, class: &FLOCK_MUTEX })
 }
 
-fn redis_mutex(call: &Call) -> Flow<Zval> {
+fn redis_mutex(call: &Call) -> Flow {
     let secret = call.take_secret(1)?;
     call.check_arity()?;
     let url = secret

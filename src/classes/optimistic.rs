@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use baton_core::{Deadline, Error, Kind};
-use ext_php_rs::types::Zval;
 
 use super::arguments;
 use super::exceptions::{self, CONFLICT};
@@ -15,25 +14,25 @@ use crate::zend::{self, Call, Callable, Flow, Stop};
 const FIRST_PAUSE: Duration = Duration::from_micros(100);
 const MOST_DOUBLINGS: u32 = 7;
 
-pub fn run(call: &Call) -> Flow<Zval> {
+pub fn run(call: &Call) -> Flow {
     let (attempt, tries) =
         (arguments::code(call, 1)?, arguments::count(call, 2, c"l", 0)?.unwrap_or(3));
     let this = call.this::<PhpLock>()?;
     for _ in 0..tries {
-        match attempt.call(None) {
+        match attempt.call_for(call, None) {
             Err(Stop::Thrown) if zend::is_thrown(CONFLICT.entry()) => zend::catch()?,
             outcome => return outcome,
         }
     }
     let deadline = waiting(call, |_| Ok(Deadline::after(this.lock.timeout())))?;
     let guard = this.acquire(call, None)?;
-    this.finish(guard, persist(call, this, &attempt, deadline))
+    this.finish(call, guard, persist(call, this, &attempt, deadline))
 }
 
-fn persist(call: &Call, this: &PhpLock, attempt: &Callable, deadline: Deadline) -> Flow<Zval> {
+fn persist(call: &Call, this: &PhpLock, attempt: &Callable, deadline: Deadline) -> Flow {
     let mut round = 0;
     loop {
-        match attempt.call(None) {
+        match attempt.call_for(call, None) {
             Err(Stop::Thrown) if zend::is_thrown(CONFLICT.entry()) => {}
             outcome => return outcome,
         }

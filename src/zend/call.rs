@@ -8,17 +8,20 @@ use std::ptr;
 use ext_php_rs::types::Zval;
 use ext_php_rs::zend::{ClassEntry, ExecuteData, ce};
 
+use super::values::is_type;
 use super::{Callable, Flow, Object, Stop, c_text, protect, sys, throw};
 
 /// Arguments are numbered from 1. Each getter gives `None` for one that is absent or null.
 pub struct Call<'a> {
     frame: *mut ExecuteData,
+    /// Null until something is returned.
+    pub(super) result: *mut Zval,
     _lasts: PhantomData<&'a mut ExecuteData>,
 }
 
 impl<'a> Call<'a> {
-    pub(super) fn new(frame: &'a mut ExecuteData) -> Self {
-        Self { frame, _lasts: PhantomData }
+    pub(super) fn new(frame: &'a mut ExecuteData, result: &'a mut Zval) -> Self {
+        Self { frame, result, _lasts: PhantomData }
     }
 
     #[inline]
@@ -29,8 +32,23 @@ impl<'a> Call<'a> {
 
     #[inline]
     fn slot(&self, number: u32) -> *mut Zval {
-        // SAFETY: the frame is that of the running call.
-        unsafe { sys::baton_argument(self.frame, number) }
+        const FRAME_SLOTS: usize = size_of::<ExecuteData>().div_ceil(size_of::<Zval>());
+        // SAFETY: the frame is that of the running call, and its arguments follow it.
+        unsafe {
+            let is_given = number <= (*self.frame).This.u2.num_args;
+            if is_given {
+                self.frame.cast::<Zval>().add(FRAME_SLOTS + number as usize - 1)
+            } else {
+                ptr::null_mut()
+            }
+        }
+    }
+
+    /// Sets what the call returns, and gives back what it was to return.
+    #[inline]
+    pub fn replace_result(&self, value: Zval) -> Zval {
+        // SAFETY: the slot holds a value, and is never borrowed.
+        unsafe { ptr::replace(self.result, value) }
     }
 
     #[inline]
@@ -60,7 +78,10 @@ impl<'a> Call<'a> {
     /// `format` is that of `zend_parse_parameters`: `s`, `s!` or `p`.
     #[inline]
     pub fn string(&self, number: u32, format: &CStr) -> Flow<Option<&[u8]>> {
-        if self.argument(number).is_some_and(|given| !given.is_string() || format == c"p") {
+        if self
+            .argument(number)
+            .is_some_and(|given| !is_type(given, sys::IS_STRING) || format == c"p")
+        {
             parse_string(number, self.slot(number), format)?;
         }
         Ok(self.argument(number).and_then(Zval::zend_str).map(|text| text.as_bytes()))
@@ -157,9 +178,9 @@ impl<'a> Call<'a> {
         })
     }
 
-    pub fn construct<T: Any>(&self, value: T) -> Flow<Zval> {
+    pub fn construct<T: Any>(&self, value: T) -> Flow {
         match self.this_object().set_payload(value) {
-            true => Ok(Zval::new()),
+            true => Ok(()),
             false => Err(throw(ce::error(), "A lock cannot be constructed twice.")),
         }
     }

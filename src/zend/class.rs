@@ -226,7 +226,7 @@ fn declare(builder: ClassBuilder, properties: &[&str], flags: PropertyFlags) -> 
     })
 }
 
-/// `method!("name" => body, [parameters], returns)`, where `body` is a `fn(&Call) -> Flow<Zval>`.
+/// `method!("name" => body, [parameters], returns)`, where `body` is a `fn(&Call) -> Flow<impl Returned>`.
 /// With `unchecked`, the body checks the number of arguments itself.
 #[macro_export]
 macro_rules! method {
@@ -244,7 +244,7 @@ macro_rules! method {
     }};
     ($name:literal => $body:expr, $($signature:tt)+) => {
         $crate::method!(unchecked $name => |call| {
-            let body: fn(&$crate::zend::Call) -> $crate::zend::Flow<ext_php_rs::types::Zval> = $body;
+            let body: fn(&$crate::zend::Call) -> $crate::zend::Flow<_> = $body;
             call.check_arity().and_then(|()| body(call))
         }, $($signature)+)
     };

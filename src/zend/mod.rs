@@ -28,6 +28,7 @@ pub use stream::{Stream, absolute_path};
 pub use values::{array, is_true, list, string, value};
 
 /// Why a function does not return a value.
+#[derive(PartialEq)]
 pub enum Stop {
     /// An exception is pending.
     Thrown,
@@ -54,20 +55,38 @@ fn pending() -> Flow {
     if sys::baton_exception().is_null() { Ok(()) } else { Err(Stop::Thrown) }
 }
 
-/// The body of every function that PHP calls.
+/// What the body of a function gives: its result, or `()` if the [`Call`] has that already.
+pub trait Returned {
+    fn hand_to(self, call: &Call);
+}
+
+impl Returned for () {
+    fn hand_to(self, _: &Call) {}
+}
+
+impl Returned for Zval {
+    #[inline]
+    fn hand_to(self, call: &Call) {
+        // It replaces a null.
+        std::mem::forget(call.replace_result(self));
+    }
+}
+
+/// Runs the body of a function that PHP calls.
 #[inline]
-pub fn handle(frame: &mut ExecuteData, result: &mut Zval, body: impl FnOnce(&Call) -> Flow<Zval>) {
-    let call = Call::new(frame);
-    let outcome = catch_unwind(AssertUnwindSafe(|| body(&call)));
+pub fn handle<T: Returned>(
+    frame: &mut ExecuteData,
+    result: &mut Zval,
+    body: impl FnOnce(&Call) -> Flow<T>,
+) {
+    let call = Call::new(frame, result);
+    let outcome = catch_unwind(AssertUnwindSafe(|| body(&call).map(|value| value.hand_to(&call))));
     let outcome = outcome.unwrap_or_else(|_| {
         Err(throw(ce::error(), "Baton met an internal error; see the standard error stream."))
     });
-    match outcome {
-        // PHP passes a null, which needs no dropping.
-        Ok(value) => std::mem::forget(std::mem::replace(result, value)),
-        Err(Stop::Thrown) => {}
+    if let Err(Stop::Bailout) = outcome {
         // SAFETY: this resumes a bailout that was caught, and no destructor is left to run here.
-        Err(Stop::Bailout) => unsafe { ext_php_rs::zend::bailout() },
+        unsafe { ext_php_rs::zend::bailout() }
     }
 }
 

@@ -20,11 +20,6 @@ bool baton_protect(void (*work)(void *), void *context)
 	return finished;
 }
 
-zval *baton_argument(zend_execute_data *call, uint32_t number)
-{
-	return number <= ZEND_CALL_NUM_ARGS(call) ? ZEND_CALL_ARG(call, number) : NULL;
-}
-
 bool baton_check_arity(zend_execute_data *call)
 {
 	const zend_function *function = call->func;
@@ -43,25 +38,40 @@ bool baton_check_arity(zend_execute_data *call)
 
 enum { BATON_CALLABLE = 1, BATON_GENERATOR = 2, BATON_WANTS_ARGUMENT = 4 };
 
-/* Resolves a callable argument. Returns 0, having thrown, or a set of the flags above. */
-uint32_t baton_resolve(zval *callable, uint32_t number, zend_fcall_info_cache *cache)
+static uint32_t describe(const zend_function *function, const zend_function *body)
 {
+	return BATON_CALLABLE | (function->common.required_num_args ? BATON_WANTS_ARGUMENT : 0)
+		| (body && body->common.fn_flags & ZEND_ACC_GENERATOR ? BATON_GENERATOR : 0);
+}
+
+static zend_always_inline bool is_closure(const zval *value)
+{
+	return Z_TYPE_P(value) == IS_OBJECT && Z_OBJCE_P(value) == zend_ce_closure;
+}
+
+/* Checks a callable argument. Returns 0, having thrown, or a set of the flags above. */
+uint32_t baton_check_callable(zval *callable, uint32_t number)
+{
+	if (EXPECTED(is_closure(callable))) {
+		const zend_function *function = zend_get_closure_method_def(Z_OBJ_P(callable));
+		return describe(function, function);
+	}
 	char *error = NULL;
-	if (UNEXPECTED(!zend_is_callable_ex(callable, NULL, 0, NULL, cache, &error))) {
+	zend_fcall_info_cache cache;
+	if (!zend_is_callable_ex(callable, NULL, 0, NULL, &cache, &error)) {
 		zend_wrong_callback_error(number, error);
 		return 0;
 	}
-	const zend_function *body = cache->function_handler;
-	uint32_t flags = BATON_CALLABLE | (body->common.required_num_args ? BATON_WANTS_ARGUMENT : 0);
-	if (UNEXPECTED(body->common.fn_flags & ZEND_ACC_CALL_VIA_TRAMPOLINE)) {
+	const zend_function *body = cache.function_handler;
+	if (body->common.fn_flags & ZEND_ACC_CALL_VIA_TRAMPOLINE) {
 		const zend_class_entry *scope = body->common.scope;
 		body = !scope ? NULL
-			: scope == zend_ce_closure && cache->object ? zend_get_closure_method_def(cache->object)
+			: scope == zend_ce_closure && cache.object ? zend_get_closure_method_def(cache.object)
 			: body->common.fn_flags & ZEND_ACC_STATIC ? scope->__callstatic : scope->__call;
-		/* A trampoline serves one call. Without it, each call resolves the callable anew. */
-		zend_release_fcall_info_cache(cache);
 	}
-	return flags | (body && body->common.fn_flags & ZEND_ACC_GENERATOR ? BATON_GENERATOR : 0);
+	uint32_t flags = describe(cache.function_handler, body);
+	zend_release_fcall_info_cache(&cache);
+	return flags;
 }
 
 /* From 8.3 on, PHP makes this check itself. */
@@ -87,7 +97,28 @@ typedef struct {
 	JMP_BUF *outer;
 	zend_fcall_info info;
 	zend_fcall_info_cache cache;
+	/* An array may hold its object by reference, and lose it during the call. */
+	zval object;
 } baton_frame;
+
+static zend_always_inline baton_frame *prepare(baton_frame *frame, zval *callable, zval *argument, zval *result)
+{
+	frame->info = (zend_fcall_info) { .size = sizeof frame->info, .retval = result, .params = argument, .param_count = argument != NULL };
+	ZVAL_COPY_VALUE(&frame->info.function_name, callable);
+	ZVAL_UNDEF(&frame->object);
+	zend_fcall_info_cache *cache = &frame->cache;
+	if (EXPECTED(is_closure(callable))) {
+		Z_OBJ_HANDLER_P(callable, get_closure)(Z_OBJ_P(callable), &cache->calling_scope, &cache->function_handler, &cache->object, true);
+		cache->called_scope = cache->calling_scope;
+		return frame;
+	}
+	cache->function_handler = NULL;
+	zval *object = Z_TYPE_P(callable) == IS_ARRAY ? zend_hash_index_find(Z_ARRVAL_P(callable), 0) : NULL;
+	if (object) {
+		ZVAL_COPY_DEREF(&frame->object, object);
+	}
+	return frame;
+}
 
 /* zend_try, with its state in `frame`. */
 static zend_never_inline bool call_protected(baton_frame *frame)
@@ -99,43 +130,55 @@ static zend_never_inline bool call_protected(baton_frame *frame)
 		return false;
 	}
 	zend_call_function(&frame->info, &frame->cache);
-	EG(bailout) = frame->outer;
-	if (UNEXPECTED(Z_ISREF_P(frame->info.retval))) {
-		zend_unwrap_reference(frame->info.retval);
+	zval *result = frame->info.retval;
+	if (UNEXPECTED(Z_REFCOUNTED(frame->object))) {
+		zval_ptr_dtor(&frame->object);
 	}
+	if (UNEXPECTED(EG(exception))) {
+		zval_ptr_dtor(result);
+		ZVAL_UNDEF(result);
+	} else if (UNEXPECTED(Z_ISREF_P(result))) {
+		zend_unwrap_reference(result);
+	}
+	EG(bailout) = frame->outer;
 	return true;
 }
 
-static zend_always_inline bool call_in(baton_frame *frame, zval *callable, const zend_fcall_info_cache *resolved, zval *argument, zval *result)
-{
-	frame->cache = *resolved;
-	frame->info = (zend_fcall_info) { .size = sizeof frame->info, .retval = result, .params = argument, .param_count = argument != NULL };
-	ZVAL_COPY_VALUE(&frame->info.function_name, callable);
-	return call_protected(frame);
-}
-
-static zend_never_inline bool call_on_stack(zval *callable, const zend_fcall_info_cache *resolved, zval *argument, zval *result)
+static zend_never_inline bool call_on_stack(zval *callable, zval *argument, zval *result)
 {
 	baton_frame frame;
-	return call_in(&frame, callable, resolved, argument, result);
+	return call_protected(prepare(&frame, callable, argument, result));
 }
 
-/* Returns false after a fatal error. `result` is undefined after an exception. */
-bool baton_call(zval *callable, const zend_fcall_info_cache *resolved, zval *argument, zval *result)
+static zend_never_inline baton_frame *prepare_on_heap(zval *callable, zval *argument, zval *result)
 {
-	if (EXPECTED(!EG(vm_stack)->prev)) {
-		return call_on_stack(callable, resolved, argument, result);
-	}
-	/* Deep in a recursion, the frame goes on the heap to spare the C stack. */
 	baton_frame *frame = is_stack_exhausted() ? NULL : malloc(sizeof *frame);
 	if (!frame) {
-		ZVAL_UNDEF(result);
 		zend_throw_error(NULL, "Calls under locks are nested too deeply. Infinite recursion?");
-		return true;
+		ZVAL_UNDEF(result);
 	}
-	bool finished = call_in(frame, callable, resolved, argument, result);
-	free(frame);
-	return finished;
+	return frame ? prepare(frame, callable, argument, result) : NULL;
+}
+
+enum { BATON_RETURNED, BATON_THREW, BATON_BAILED_OUT };
+
+/* `result` is null before, and stays so unless the callable returns. */
+uint32_t baton_call(zval *callable, zval *argument, zval *result)
+{
+	bool finished;
+	if (EXPECTED(!EG(vm_stack)->prev)) {
+		finished = call_on_stack(callable, argument, result);
+	} else {
+		/* Deep in a recursion, the frame goes on the heap to spare the C stack. */
+		baton_frame *frame = prepare_on_heap(callable, argument, result);
+		finished = !frame || call_protected(frame);
+		free(frame);
+	}
+	if (EXPECTED(finished && !Z_ISUNDEF_P(result))) {
+		return BATON_RETURNED;
+	}
+	ZVAL_NULL(result);
+	return finished ? BATON_THREW : BATON_BAILED_OUT;
 }
 
 void baton_to_closure(zval *callable, zval *closure)

@@ -5,24 +5,16 @@ use std::ffi::{c_char, c_int, c_void};
 pub use ext_php_rs::ffi::*;
 
 pub const INTERNAL_CLASS: u32 = 1;
+pub const RETURNED: u32 = 0;
+pub const THREW: u32 = 1;
 pub const GENERATOR: u32 = 2;
 pub const WANTS_ARGUMENT: u32 = 4;
 
 unsafe extern "C" {
     pub fn baton_protect(work: extern "C" fn(*mut c_void), context: *mut c_void) -> bool;
-    pub fn baton_argument(call: *const zend_execute_data, number: u32) -> *mut zval;
     pub fn baton_check_arity(call: *const zend_execute_data) -> bool;
-    pub fn baton_resolve(
-        callable: *const zval,
-        number: u32,
-        cache: *mut zend_fcall_info_cache,
-    ) -> u32;
-    pub fn baton_call(
-        callable: *const zval,
-        cache: *const zend_fcall_info_cache,
-        argument: *const zval,
-        result: *mut zval,
-    ) -> bool;
+    pub fn baton_check_callable(callable: *const zval, number: u32) -> u32;
+    pub fn baton_call(callable: *const zval, argument: *const zval, result: *mut zval) -> u32;
     pub fn baton_to_closure(callable: *const zval, closure: *mut zval);
     pub fn baton_result_is_discarded(call: *const zend_execute_data) -> bool;
     pub safe fn baton_exception() -> *mut zend_object;

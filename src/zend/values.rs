@@ -41,3 +41,10 @@ pub fn array<'a>(entries: impl IntoIterator<Item = Flow<(Option<&'a str>, Zval)>
 pub fn list(items: impl IntoIterator<Item = Flow<Zval>>) -> Flow<Zval> {
     array(items.into_iter().map(|item| Ok((None, item?))))
 }
+
+/// Quicker than `Zval::get_type`.
+#[inline]
+pub(super) fn is_type(value: &Zval, kind: u32) -> bool {
+    // SAFETY: every value has a type, in the low byte of this field.
+    unsafe { value.u1.type_info & 0xff == kind }
+}

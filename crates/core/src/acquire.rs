@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use crate::error::{Error, Kind, Result, fail};
 use crate::lock::{Lock, Part};
 use crate::os;
-use crate::registry::{Asked, Guard, HoldId, Registry, Taken};
+use crate::registry::{Asked, Guard, HoldId, Registry, Taken, take_sole};
 use crate::time::{Deadline, show};
 
 /// A signal that lands just before a sleep does not end it, so no sleep is longer than this.
@@ -61,14 +61,15 @@ impl Caller for Thread {}
 /// Takes `lock`, waiting for at most `timeout`, or for the lock's own.
 #[inline]
 pub fn acquire(lock: &Lock, timeout: Option<Duration>, caller: &impl Caller) -> Result<Guard> {
-    Acquisition { lock, caller, timeout, explain: true, clock: OnceCell::new() }.run()
+    take_sole(lock, caller).map_or_else(|| Acquisition::run(lock, caller, timeout, true), Ok)
 }
 
 /// Takes `lock` unless it is busy.
 #[inline]
 pub fn try_acquire(lock: &Lock, caller: &impl Caller) -> Result<Option<Guard>> {
-    let timeout = Some(Duration::ZERO);
-    match (Acquisition { lock, caller, timeout, explain: false, clock: OnceCell::new() }).run() {
+    match take_sole(lock, caller)
+        .map_or_else(|| Acquisition::run(lock, caller, Some(Duration::ZERO), false), Ok)
+    {
         Err(error) if error.kind() == Kind::Timeout => Ok(None),
         other => other.map(Some),
     }
@@ -107,9 +108,10 @@ struct Acquisition<'a, C> {
 }
 
 impl<C: Caller> Acquisition<'_, C> {
-    #[inline]
-    fn run(&self) -> Result<Guard> {
-        self.attempt().or_else(|error| self.retry(error))
+    #[inline(never)]
+    fn run(lock: &Lock, caller: &C, timeout: Option<Duration>, explain: bool) -> Result<Guard> {
+        let this = Acquisition { lock, caller, timeout, explain, clock: OnceCell::new() };
+        this.attempt().or_else(|error| this.retry(error))
     }
 
     fn timeout(&self) -> Duration {

@@ -79,7 +79,7 @@ impl Meter {
     }
 
     /// An acquisition that did not wait. `now` is the coarse clock.
-    #[inline]
+    #[inline(always)]
     pub fn acquired(&mut self, part: &Part, now: u64, settings: &Settings) -> Stamp {
         self.in_tick =
             if std::mem::replace(&mut self.tick, now) == now { self.in_tick + 1 } else { 0 };
@@ -87,14 +87,18 @@ impl Meter {
             self.batch.acquisitions += 1;
             return Stamp { nanoseconds: now, is_precise: false };
         }
+        self.acquired_precisely(part, settings)
+    }
+
+    #[inline(never)]
+    fn acquired_precisely(&mut self, part: &Part, settings: &Settings) -> Stamp {
         self.count(part, Counter::Acquisitions, settings);
         Stamp::precise()
     }
 
     #[inline]
     fn joins_batch(&mut self, part: &Part) -> bool {
-        self.sheet.is_some()
-            && part.claims.len() == 1
+        part.claims.len() == 1
             && (part.row.0.get() == (self.edition, self.batch.row) || self.switch_batch(part))
     }
 
@@ -105,7 +109,7 @@ impl Meter {
             self.flush();
             self.batch.row = row as u32;
         }
-        row.is_some()
+        true
     }
 
     pub fn acquired_after(&mut self, part: &Part, queued: Stamp, settings: &Settings) -> Stamp {
@@ -128,7 +132,7 @@ impl Meter {
         granted
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn released(&mut self, part: &Part, granted: Stamp, now: u64, settings: &Settings) {
         if !granted.is_precise && now - granted.nanoseconds <= LONG_HOLD && self.joins_batch(part) {
             self.batch.releases += 1;

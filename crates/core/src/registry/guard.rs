@@ -1,11 +1,12 @@
 //! What the holder of a lock can do with it.
 
+use std::rc::Rc;
 use std::time::Duration;
 
 use super::Registry;
-use super::holds::Hold;
+
 use crate::error::{Error, Result, fail};
-use crate::lock::Lock;
+use crate::lock::{Lock, Part};
 use crate::os;
 
 slotmap::new_key_type! {
@@ -18,7 +19,8 @@ impl Guard {
     /// Does nothing the second time. Fails with `Lost` if a hold ended before this.
     #[inline]
     pub fn release(self) -> Result<()> {
-        Registry::with(|registry| registry.release(self))
+        super::sole::release(self)
+            .unwrap_or_else(|| Registry::with(|registry| registry.release(self)))
     }
 
     /// Forgets a lease, which lives on in Redis.
@@ -41,7 +43,7 @@ impl Guard {
             };
             ids.iter().try_for_each(|&id| {
                 let hold = &mut registry.holds[id];
-                hold.ticket.get().check(true).map_err(|loss| lost(hold, loss))
+                hold.ticket.get().check(true).map_err(|loss| lost(&hold.part, loss))
             })
         })
     }
@@ -76,30 +78,40 @@ impl Guard {
 const GONE: &str = "the Guard was released, or belongs to the parent process";
 
 #[cold]
-fn lost(hold: &Hold, loss: Error) -> Error {
-    loss.after(&format!("Lost {} while the code ran", hold.part.label()))
+fn lost(part: &Part, loss: Error) -> Error {
+    loss.after(&format!("Lost {} while the code ran", part.label()))
 }
 
 impl Registry {
-    #[inline]
+    #[cold]
+    pub(super) fn count_loss(&mut self, part: &Part, loss: Error) -> Error {
+        let loss = lost(part, loss);
+        self.meter.failed(part, &loss, None, &self.backends.settings);
+        loss
+    }
+
     pub(super) fn release(&mut self, guard: Guard) -> Result<()> {
         let Some(ids) = self.guards.remove(guard) else { return Ok(()) };
-        let (mut outcome, now, settings) = (Ok(()), os::coarse_now(), &self.backends.settings);
+        let (mut outcome, now) = (Ok(()), os::coarse_now());
         for &id in ids.iter().rev() {
             let hold = &mut self.holds[id];
             hold.guards -= 1;
             if hold.guards > 0 {
-                outcome =
-                    hold.ticket.get().check(false).map_err(|loss| lost(hold, loss)).and(outcome);
+                outcome = hold
+                    .ticket
+                    .get()
+                    .check(false)
+                    .map_err(|loss| lost(&hold.part, loss))
+                    .and(outcome);
                 continue;
             }
-            if let Err(loss) = hold.ticket.leave(now) {
-                let loss = lost(hold, loss);
-                self.meter.failed(&hold.part, &loss, None, settings);
-                outcome = Err(loss);
-            }
+            let left = hold.ticket.leave(now);
             if hold.granted {
-                self.meter.released(&hold.part, hold.since, now, settings);
+                self.meter.released(&hold.part, hold.since, now, &self.backends.settings);
+            }
+            if let Err(loss) = left {
+                let part = Rc::clone(&hold.part);
+                outcome = Err(self.count_loss(&part, loss));
             }
             self.holds.remove(id);
         }

@@ -6,6 +6,7 @@
 
 mod guard;
 mod holds;
+mod sole;
 
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -17,6 +18,8 @@ use smallvec::SmallVec;
 pub use guard::Guard;
 pub(crate) use holds::HoldId;
 use holds::{Hold, Holds};
+use sole::Sole;
+pub(crate) use sole::take_sole;
 
 use crate::acquire::Site;
 use crate::backend::{Backends, Entry, Nesting, Obstacle, Request, Ticket};
@@ -54,6 +57,7 @@ pub(crate) struct Registry {
     generation: u32,
     guards: SlotMap<Guard, SmallVec<[HoldId; 2]>>,
     holds: Holds,
+    sole: Option<Sole>,
     backends: Backends,
     pub meter: Meter,
 }
@@ -79,8 +83,16 @@ fn forked() -> Error {
 }
 
 impl Registry {
-    #[inline]
     pub fn with<T>(work: impl FnOnce(&mut Self) -> T) -> T {
+        Self::with_sole(|registry| {
+            registry.list_sole();
+            work(registry)
+        })
+    }
+
+    /// For work that knows of the sole hold.
+    #[inline(always)]
+    fn with_sole<T>(work: impl FnOnce(&mut Self) -> T) -> T {
         REGISTRY.with_borrow_mut(|registry| {
             if registry.generation != os::generation() {
                 registry.forget_parent();
@@ -94,6 +106,7 @@ impl Registry {
         self.generation = os::generation();
         self.guards.clear();
         self.holds.clear();
+        self.sole = None;
         self.backends.table = Default::default();
         self.meter.forget_parent();
     }

@@ -41,6 +41,12 @@ impl Attachment {
         }
     }
 
+    /// The fast path alone.
+    #[inline(always)]
+    pub fn enter_fast(&self, request: &Request, now: u64) -> Option<Ticket> {
+        self.table.as_ref().filter(|_| now < self.trusted_until)?.enter_fast(request, false, now)
+    }
+
     #[cold]
     fn renew(&mut self, settings: &Settings) -> Result<&Rc<Table>> {
         loop {

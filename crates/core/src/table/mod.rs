@@ -85,30 +85,35 @@ impl Table {
         Ok(Rc::new(table))
     }
 
-    #[inline]
     pub(crate) fn enter(
         self: &Rc<Self>,
         request: &Request,
         fair: bool,
         now: u64,
     ) -> Result<Entry<Ticket>> {
-        let spare = self.spares.borrow_mut().pop();
-        if let (Some(id), [claim @ Claim { wide: false, .. }]) = (spare, request.claims) {
-            self.fill(id, claim, request, now);
-            if self.take_gate(id, claim.hash, !fair && request.queue) {
-                if self.map.header().wide_claims.0.load(SeqCst) == 0 {
-                    return Ok(Entry::Granted(Ticket::new(self, id)));
-                }
-                // A wide claim came meanwhile, and may or may not have seen this one.
-                self.leave(id);
-                return self.enter_listed(request, fair, now);
-            }
+        match self.enter_fast(request, !fair && request.queue, now) {
+            Some(ticket) => Ok(Entry::Granted(ticket)),
+            None => self.enter_listed(request, fair, now),
         }
-        self.spares.borrow_mut().extend(spare);
-        self.enter_listed(request, fair, now)
     }
 
-    #[inline]
+    #[inline(always)]
+    fn enter_fast(self: &Rc<Self>, request: &Request, spin: bool, now: u64) -> Option<Ticket> {
+        let [claim @ Claim { wide: false, .. }] = request.claims else { return None };
+        let id = self.spares.borrow_mut().pop()?;
+        self.fill(id, claim, request, now);
+        if !self.take_gate(id, claim.hash, spin) {
+            self.keep(id);
+        } else if self.map.header().wide_claims.0.load(SeqCst) == 0 {
+            return Some(Ticket::new(self, id));
+        } else {
+            // A wide claim came meanwhile, and may or may not have seen this one.
+            self.leave(id);
+        }
+        None
+    }
+
+    #[inline(always)]
     fn fill(&self, id: Id, claim: &Claim, request: &Request, now: u64) {
         let (record, details) = (self.map.record(id), self.map.details(id));
         let nesting = match request.nesting {
@@ -130,7 +135,7 @@ impl Table {
     }
 
     /// With `spin`, outwaits a holder that came the same way, unless a queue forms.
-    #[inline]
+    #[inline(always)]
     fn take_gate(&self, id: Id, hash: u64, spin: bool) -> bool {
         let word = &self.map.gate(hash).word;
         let mut taken = false;
