@@ -26,19 +26,26 @@ pub fn deliver() -> Flow {
 
 #[cold]
 fn deliver_now() -> Flow {
-    let may_call = !IS_LISTENING.get() && !zend::is_exiting();
-    let listener = LISTENER
-        .with_borrow(|listener| listener.as_ref().filter(|_| may_call).map(Zval::shallow_clone));
-    monitor::take_alerts().iter().try_for_each(|alert| match &listener {
-        Some(listener) => zend::aside(|| tell(listener, alert)),
-        None => zend::log(&format!("Baton: {}", alert.message)),
+    monitor::take_alerts().iter().try_for_each(|alert| {
+        let may_call = !IS_LISTENING.get() && !zend::is_exiting();
+        match LISTENER
+            .with_borrow(|listener| listener.as_ref().filter(|_| may_call).map(Zval::shallow_clone))
+        {
+            Some(listener) => zend::aside(|| tell(listener, alert)),
+            None => zend::log(&format!("Baton: {}", alert.message)),
+        }
     })
 }
 
-fn tell(listener: &Zval, alert: &Alert) -> Flow {
+fn tell(listener: Zval, alert: &Alert) -> Flow {
     IS_LISTENING.set(true);
     let outcome = alert_object(alert)
-        .and_then(|alert| zend::is_true(Callable::resolve(listener, 1)?.call(Some(&alert))?));
+        .and_then(|alert| zend::is_true(Callable::resolve(&listener, 1)?.call(Some(&alert))?));
+    // It may have replaced itself, and then its destructors run here.
+    let outcome = match outcome {
+        Err(Stop::Bailout) => outcome,
+        _ => zend::is_true(listener).and(outcome),
+    };
     IS_LISTENING.set(false);
     match (outcome, zend::thrown_class()) {
         (Err(Stop::Thrown), Some(class)) => {

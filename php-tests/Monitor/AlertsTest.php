@@ -84,7 +84,7 @@ final class AlertsTest extends TestCase
         self::assertSame('result', $lock->synchronized(fn () => 'result'));
         self::assertSame([$own, null], [thrown(fn () => $lock->synchronized(fn () => throw $own)), $own->getPrevious()]);
         self::assertThrows(LockLostException::class, '', fn () => $lock->synchronized(fn () => $lock->lease(1)->forceRelease()));
-        self::assertSame(['slow_hold', 'slow_hold', 'lost', 'slow_hold'], $this->alerts);
+        self::assertSame(['slow_hold', 'slow_hold', 'slow_hold', 'lost'], $this->alerts);
     }
 
     public function testWithoutAListenerAlertsGoToTheLogAtALimitedRate()

@@ -4,6 +4,7 @@ namespace BatonTests\Monitor;
 
 use Baton\Monitor;
 use Baton\Mutex;
+use Baton\TimeoutException;
 use BatonTests\Support\Place;
 use BatonTests\Support\Process;
 use BatonTests\Support\Proxy;
@@ -95,7 +96,7 @@ final class CommandTest extends TestCase
     /** A program that says its pid and its child's, and runs until it gets a line or SIGTERM. */
     private static function running(Place $at, array $options = [], $name = 'a')
     {
-        $program = 'trap "exit 9" TERM; sleep 1000 & echo "pids $$ $! fence $BATON_FENCE."; read -r _; exit 3';
+        $program = 'trap "exit 9" TERM; setsid sleep 1000 & echo "pids $$ $! fence $BATON_FENCE."; read -r _; exit 3';
         $run = self::start(['run', $at->scope . $name, ...$options, '--', 'sh', '-c', $program], $at);
         until(function () use ($run, &$found) {
             return $run->isSilent(0.01) && preg_match('/pids (\d+) (\d+) fence (\d+)\./', $run->log(), $found);
@@ -112,7 +113,7 @@ final class CommandTest extends TestCase
         self::assertSame([true, false], [isFree($at->lock('a:1')->shared()), isFree($at->lock('a:1'))]);
         self::assertSame([0, ''], self::finish(['run', "{$at->scope}a", '--skip', '--', 'echo', 'ran'], $at));
         [$status, $message] = self::finish(['run', "{$at->scope}a", '--timeout', 0.05, '--', 'echo', 'ran'], $at);
-        self::assertSame([75, 1], [$status, preg_match("/^baton: Timed out .* pid $run->pid .*\(sh\)/", $message)]);
+        self::assertSame([75, 1], [$status, preg_match("/^baton: Timed out .* pid \d+ .*\(sh\)/", $message)]);
         $waiting = self::start(['run', "{$at->scope}a", '--', 'sh', '-c', 'kill -USR1 $$'], $at);
         until(fn () => $at->lock()->status()->waiters);
         self::assertSame([3, 138, true], [$run->tell()->wait(), $waiting->wait(), until($areGone)]);
@@ -121,11 +122,40 @@ final class CommandTest extends TestCase
         self::assertTrue(isFree($at->lock()));
     }
 
-    public function testProgramAndItsChildrenDieWithTheCommand()
+    public function testProgramAndItsChildrenAreGoneBeforeTheLockOfAKilledCommand()
     {
-        [$run, $areGone] = self::running(new Place('mutex'));
+        [$run, $areGone] = self::running($at = new Place('mutex'));
         $run->kill();
-        self::assertTrue(until($areGone));
+        self::assertTrue($at->lock()->synchronized($areGone));
+
+        [$run, $areGone] = self::running($at);
+        posix_kill($at->lock()->status()->holders[0]->pid, Process::KILL);
+        self::assertSame([137, true], [$run->wait(), $areGone()]);
+    }
+
+    public function testStoppedCommandKeepsItsLock()
+    {
+        [$run] = self::running($at = new Place('redis', Redis::shared()->url()), ['--ttl', 1]);
+        $run->signal(Process::STOP);
+        self::assertRefuses(TimeoutException::class, '', $at->lock(), 1.3);
+        self::assertSame(3, $run->signal(Process::CONTINUE)->tell()->wait());
+    }
+
+    public function testProgramHasTheTerminalAndInheritsIgnoredSignals()
+    {
+        $program = 'kill -HUP $$; echo asking; read -r word </dev/tty; echo "got $word"; exec sleep 100';
+        $shell = new Process(['script', '-qefc', "trap '' HUP; true | baton run terminal -- sh -c '$program'", '/dev/null']);
+        until(fn () => $shell->isSilent(0.01) && str_contains($shell->log(), 'asking'));
+        $shell->type("it\n");
+        until(fn () => $shell->isSilent(0.01) && str_contains($shell->log(), 'got it'));
+        self::assertSame(130, $shell->type("\x03")->wait());
+        self::assertTrue((new Mutex('terminal'))->synchronized(fn () => true));
+    }
+
+    public function testRunRefusesToGuessTheTable()
+    {
+        $run = new Process(['baton', 'run', 'a', '--', 'echo', 'ran'], false, ['PHP_INI_SCAN_DIR' => scratch()]);
+        self::assertSame([1, 1], [$run->wait(), preg_match('/^baton: .*--table$/', $run->log())]);
     }
 
     public function testProgramIsKilledBeforeItsLeaseRunsOut()
@@ -143,7 +173,7 @@ final class CommandTest extends TestCase
         $at = new Place('redis', Redis::shared()->url());
         [$run, $areGone] = self::running($at);
         $waiter = $this->waiter($at->lock(), fn () => $at->lock());
-        self::assertStringContainsString("held by pid $run->pid ", self::finish(['release', "{$at->scope}a"], $at)[1]);
+        self::assertStringContainsString("held by pid ", self::finish(['release', "{$at->scope}a"], $at)[1]);
         self::assertSame(['in', 70, true], [$waiter->next(), $run->wait(), until($areGone)]);
         self::assertSame([1, "baton: nobody holds \"none\"\n"], self::finish(['release', 'none'], $at));
         self::assertStringContainsString('needs --redis', self::finish(['release', 'none'])[1]);

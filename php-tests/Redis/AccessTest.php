@@ -5,7 +5,7 @@ namespace BatonTests\Redis;
 use Baton\RedisMutex;
 use Baton\UnavailableException;
 use BatonTests\Support\Place;
-use BatonTests\Support\Process;
+
 use BatonTests\Support\Proxy;
 use BatonTests\Support\Redis;
 use BatonTests\Support\TestCase;
@@ -114,17 +114,10 @@ final class AccessTest extends TestCase
     public function testTlsIsVerifiedAndTakesClientCertificates()
     {
         [$directory, $port] = [scratch(), freePort()];
-        $make = 'openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2';
-        $leaf = "$make -CA ca.crt -CAkey ca.key -addext basicConstraints=CA:FALSE -addext subjectAltName=DNS:localhost";
-        $script = "cd $directory && $make -subj /CN=ca -keyout ca.key -out ca.crt"
-            . " && $leaf -subj /CN=server -keyout server.key -out server.crt"
-            . " && $leaf -subj /CN=client -keyout client.key -out client.crt";
-        self::assertSame(0, (new Process(['sh', '-c', $script]))->wait());
-        $redis = thrown(function () use (&$server, $directory, $port) {
-            $server = new Redis("tls-port $port\ntls-cert-file $directory/server.crt\n"
-                . "tls-key-file $directory/server.key\ntls-ca-cert-file $directory/ca.crt");
+        $failure = thrown(function () use (&$server, $directory, $port) {
+            $server = Redis::withTls($port, $directory);
         });
-        self::needs(!str_contains((string) $redis, 'Bad directive'), 'a Redis built with TLS');
+        self::needs(!str_contains((string) $failure, 'Bad directive'), 'a Redis built with TLS');
 
         [$trust, $client] = ["cafile=$directory/ca.crt", "local_cert=$directory/client.crt&local_pk=$directory/client.key"];
         $this->assertHandsOver(new Place('redis', "rediss://localhost:$port?$trust&$client"));

@@ -190,8 +190,8 @@ final class KeysTest extends TestCase
         $guard = $at->lock('busy')->acquire();
         $members = $this->redis->call('ZCARD', 'baton:#baton#index');
         $this->holder(fn () => all(...array_map(fn ($i) => $at->lock("n$i", ttl: 0.3), range(1, 50))))->kill();
-        until(fn () => $guard->isHeld() && $this->redis->call('ZCARD', 'baton:#baton#index') === $members);
-        self::assertCount(2, $this->redis->call('KEYS', '*'));
+        until(fn () => isFree($at->lock('other')) && $this->redis->call('ZCARD', 'baton:#baton#index') === $members);
+        self::assertTrue(until(fn () => count($this->redis->call('KEYS', '*')) === 2, 'the keys to expire', 1));
     }
 
     /** scripts/torture raises the count to a million. */

@@ -11,7 +11,8 @@ final class Fpm
     public static function binary()
     {
         $version = PHP_MAJOR_VERSION . '.' . PHP_MINOR_VERSION;
-        $candidates = ["/usr/sbin/php-fpm$version", dirname(PHP_BINARY, 2) . '/sbin/php-fpm'];
+        $path = dirname(PHP_BINARY, 2) . '/sbin/php-fpm';
+        $candidates = ["$path$version", $path];
         return current(array_filter($candidates, 'is_executable'));
     }
 

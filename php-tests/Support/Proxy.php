@@ -5,7 +5,7 @@ namespace BatonTests\Support;
 /** A TCP proxy in front of a test's own Redis, with faults that can be switched on. */
 final class Proxy
 {
-    private readonly int $port;
+    public readonly int $port;
     private Process $process;
 
     public function __construct(Redis $redis)
@@ -45,11 +45,16 @@ final class Proxy
     {
         $context = stream_context_create(['socket' => ['tcp_nodelay' => true, 'backlog' => 256]]);
         $server = stream_socket_server("tcp://127.0.0.1:$port", context: $context);
-        [$links, $faults, $none] = [[], [], null];
+        [$links, $faults, $delayed, $none] = [[], [], [], null];
         say();
         while (true) {
             $ready = [STDIN, $server, ...(isset($faults['blackHole']) ? [] : array_column($links, 'from'))];
-            stream_select($ready, $none, $none, null);
+            $pause = $delayed ? max(0, (int) (($delayed[0]['due'] - now()) * 1e6)) : null;
+            stream_select($ready, $none, $none, $delayed ? 0 : null, $pause);
+            while ($delayed && $delayed[0]['due'] <= now()) {
+                ['to' => $to, 'data' => $data] = array_shift($delayed);
+                is_resource($to) && @fwrite($to, $data);
+            }
             foreach ($ready as $socket) {
                 if ($socket === STDIN) {
                     $faults = hear();
@@ -61,7 +66,7 @@ final class Proxy
                         $links[(int) $client] = ['from' => $client, 'to' => $redis, 'isReply' => false];
                         $links[(int) $redis] = ['from' => $redis, 'to' => $client, 'isReply' => true];
                     }
-                } elseif (($link = $links[(int) $socket] ?? null) && !self::pass($link, $links, $faults)) {
+                } elseif (($link = $links[(int) $socket] ?? null) && !self::pass($link, $links, $faults, $delayed)) {
                     unset($links[(int) $link['from']], $links[(int) $link['to']]);
                     array_map('fclose', [$link['from'], $link['to']]);
                 }
@@ -70,7 +75,7 @@ final class Proxy
     }
 
     /** Returns whether the connection stays open. */
-    private static function pass($link, &$links, &$faults)
+    private static function pass($link, &$links, &$faults, &$delayed)
     {
         $data = (string) @stream_socket_recvfrom($link['from'], 1 << 20);
         $matches = fn ($fault) => !$link['isReply'] && isset($faults[$fault]) && preg_match($faults[$fault], $data);
@@ -82,7 +87,10 @@ final class Proxy
             say('fault');
             return false;
         }
-        $link['isReply'] && usleep((int) (($faults['delay'] ?? 0) * 1e6));
+        if ($link['isReply'] && $data !== '' && ($delayed || isset($faults['delay']))) {
+            $delayed[] = ['due' => now() + ($faults['delay'] ?? 0), 'to' => $link['to'], 'data' => $data];
+            return true;
+        }
         return $data !== '' && !$matches('closeOn') && @fwrite($link['to'], $data);
     }
 }

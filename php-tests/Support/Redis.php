@@ -28,6 +28,18 @@ final class Redis
         return $server ??= new self();
     }
 
+    /** Also listens for TLS on $port, with a CA and certificates for localhost that it makes in $directory. */
+    public static function withTls($port, $directory)
+    {
+        $make = 'openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2';
+        $leaf = "$make -CA ca.crt -CAkey ca.key -addext basicConstraints=CA:FALSE -addext subjectAltName=DNS:localhost";
+        (new Process(['sh', '-c', "cd $directory && $make -subj /CN=ca -keyout ca.key -out ca.crt"
+            . " && $leaf -subj /CN=server -keyout server.key -out server.crt"
+            . " && $leaf -subj /CN=client -keyout client.key -out client.crt"]))->wait();
+        return new self("tls-port $port\ntls-cert-file $directory/server.crt\n"
+            . "tls-key-file $directory/server.key\ntls-ca-cert-file $directory/ca.crt");
+    }
+
     public function start()
     {
         $command = [getenv('REDIS_SERVER') ?: 'redis-server', "$this->directory/redis.conf"];

@@ -78,15 +78,16 @@ uint32_t baton_check_callable(zval *callable, uint32_t number)
 static zend_never_inline bool is_stack_exhausted(void)
 {
 #if PHP_VERSION_ID < 80300
-	static __thread char *thread_limit;
+	/* A Fiber's stack is described by a private structure that begins like this one. */
+	typedef struct { void *lowest; size_t size; } stack;
+	static __thread stack of_thread;
 	pthread_attr_t attributes;
-	if (!thread_limit && pthread_getattr_np(pthread_self(), &attributes) == 0) {
-		pthread_attr_getstack(&attributes, (void **) &thread_limit, &(size_t) {0});
+	if (!of_thread.size && pthread_getattr_np(pthread_self(), &attributes) == 0) {
+		pthread_attr_getstack(&attributes, &of_thread.lowest, &of_thread.size);
 		pthread_attr_destroy(&attributes);
 	}
-	/* A Fiber's stack is described by a private structure that begins with its lowest address. */
-	char *limit = EG(active_fiber) ? *(char **) EG(active_fiber)->context.stack : thread_limit;
-	return (uintptr_t) __builtin_frame_address(0) - (uintptr_t) limit < 128 * 1024;
+	const stack *own = EG(active_fiber) ? (stack *) EG(active_fiber)->context.stack : &of_thread;
+	return (uintptr_t) __builtin_frame_address(0) - (uintptr_t) own->lowest < MIN(128 * 1024, own->size / 4);
 #else
 	return false;
 #endif

@@ -17,6 +17,7 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use baton_core::{Kind, Lease, Limits, quote};
 use clap::{Parser, Subcommand};
+use nix::sys::signal::{SigHandler, Signal, signal};
 
 use crate::target::Target;
 
@@ -83,14 +84,16 @@ fn main() -> ExitCode {
 }
 
 fn execute(Arguments { target, command }: Arguments) -> Result<ExitCode> {
-    let settings = target.settings()?;
+    // SAFETY: it sets no handler. While the signal is ignored, no child can be waited for.
+    unsafe { signal(Signal::SIGCHLD, SigHandler::SigDfl) }?;
+    let settings = target.settings(matches!(command, Command::Run(_)))?;
     baton_core::configure(settings.clone());
     match command {
         Command::List { json } => list::print(&target, json)?,
         Command::Stats(options) => stats::print(&options)?,
         Command::Top => top::show(&target)?,
         Command::Watch(options) => watch::watch(&target, &options, &settings)?,
-        Command::Run(options) => return run::run(&target, &options),
+        Command::Run(options) => return run::run(&target, &options, &settings),
         Command::Release { name } => release(&target, &name)?,
         Command::Doctor => return doctor::examine(&target, &settings),
     }

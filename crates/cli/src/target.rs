@@ -4,7 +4,7 @@ use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use baton_core::monitor::{self, Status};
 use baton_core::{Error, Kind, Limits, Lock, MAX_NAME, Settings};
 
@@ -24,8 +24,14 @@ pub struct Target {
 }
 
 impl Target {
-    pub fn settings(&self) -> Result<Settings> {
+    /// A command that locks must be `sure` of the table: in another it would exclude nobody.
+    pub fn settings(&self, sure: bool) -> Result<Settings> {
         let from_php = php::settings(OsStr::new("php")).unwrap_or_default();
+        if sure && from_php.is_empty() && self.table.is_none() && self.redis().is_none() {
+            bail!(
+                "the PATH has no php with the extension, to tell which table PHP uses. Mend the PATH, or give --table"
+            );
+        }
         let mut settings = Settings::parse(|name| {
             from_php.get(&*name.to_string_lossy()).cloned().unwrap_or_default()
         })?;

@@ -214,7 +214,8 @@ impl Sheet {
 impl Row {
     fn read(&self, at: usize) -> Option<Statistics> {
         let (class, pattern) = match Class::ALL.get(at) {
-            Some(&class) => (class, b"(other)".to_vec()),
+            // No pattern has digits.
+            Some(&class) => (class, b"(beyond 1024 rows)".to_vec()),
             None if self.pattern.is_empty() => return None,
             None => {
                 (*Class::ALL.get(self.class.load(Relaxed) as usize)?, self.pattern.load().to_vec())

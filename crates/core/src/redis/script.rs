@@ -16,8 +16,11 @@ use crate::os;
 const SOURCE: &str = concat!(
     include_str!("lua/store.lua"),
     include_str!("lua/holds.lua"),
+    "local function define_rules()\n",
     include_str!("lua/rule.lua"),
     include_str!("lua/handoff.lua"),
+    "end\n",
+    include_str!("lua/contention.lua"),
     include_str!("lua/commands.lua"),
     include_str!("lua/looking.lua"),
     include_str!("lua/main.lua"),

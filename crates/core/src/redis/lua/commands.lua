@@ -46,6 +46,7 @@ end
 
 -- Asks for claims, and is also the heartbeat of a waiter and the confirmation of a hand-off.
 function commands.acquire(beat, ttl, queue, arrival, nesting, owner, value, host, pid, file, line)
+  collect_garbage()
   local request, limits = live(own_token), nil
   if not request then
     request = {
@@ -62,7 +63,7 @@ function commands.acquire(beat, ttl, queue, arrival, nesting, owner, value, host
 
   local blocker, claim
   if not request.held then
-    blocker, claim = obstacle(request)
+    if not are_alone(request.claims) then blocker, claim = rules().obstacle(request) end
     claim = claim or foreign_claim(request)
   end
   if claim then
@@ -76,12 +77,10 @@ function commands.acquire(beat, ttl, queue, arrival, nesting, owner, value, host
     erase(request)
     request.channel, request.beat, request.expiry = ARGV[1], tonumber(beat), now + WAITER_LIFE
     save(request)
-    any_wide = nil
     admit_waiters()
   end
   if not claim or request.held then
     hold(request, expiry_after(request.ttl))
-    any_wide = nil
     return { 'granted', recovered, request.fence }
   end
 

@@ -68,7 +68,7 @@ local function admit_beneath(name)
   end)
 end
 
-local function admit_waiters()
+local function admit_freed()
   while #freed > 0 do
     local batch, seen = freed, {}
     freed = {}
@@ -82,3 +82,5 @@ local function admit_waiters()
     end
   end
 end
+
+return { obstacle = obstacle, first_blocker = first_blocker, passes_all = passes_all, admit_freed = admit_freed }

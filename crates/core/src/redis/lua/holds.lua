@@ -22,6 +22,10 @@ local function value_of(key)
   return values[key]
 end
 
+local function thread_of(owner)
+  return owner:sub(1, 16)
+end
+
 local function value_for(request, claim)
   return claim.mode == EXCLUSIVE and (request.value or request.token) or index
 end
@@ -61,12 +65,16 @@ local function is_connected(waiter)
     or redis.pcall('PUBSUB', 'NUMSUB', waiter.channel)[2] ~= 0
 end
 
+local function is_alive(request)
+  return request.expiry > now and (request.held and has_its_keys or is_connected)(request)
+end
+
 -- The request, unless it has ended; then it is dropped.
 local function live(token)
   local request = load(token)
   if request and not checked[token] then
     checked[token] = true
-    if request.expiry <= now or not (request.held and has_its_keys or is_connected)(request) then
+    if not is_alive(request) then
       if request.held and request.expiry <= now and not request.value then
         recovered[#recovered + 1] = { request.claims[1].name, process_of(request) }
       end

@@ -5,7 +5,7 @@ local PAGE = 100
 -- What a request for the claims would wait behind.
 function commands.inspect()
   local request = { claims = read_claims(5), arrival = math.huge }
-  local holder, claim = first_blocker(request, passes_all)
+  local holder, claim = rules().first_blocker(request, rules().passes_all)
   local foreign = not holder and foreign_claim(request)
   claim = claim or foreign or request.claims[1]
   return { count(lane_of(claim.name) .. WAITERS), foreign and 1 or 0, holder and process_of(holder) }
@@ -17,8 +17,9 @@ function commands.list(section, name, after)
   local page = call('ZRANGEBYLEX', index, after == '' and low or '(' .. after, high, 'LIMIT', 0, PAGE)
   local found = {}
   for _, member in ipairs(page) do
-    local request = live(section == 'all' and member:sub(18) or (select(3, parse(member))))
-    for _, claim in ipairs(request and request.claims or {}) do
+    -- The dead are left for an acquisition to find, which reports them.
+    local request = load(section == 'all' and member:sub(18) or (select(3, parse(member))))
+    for _, claim in ipairs(request and is_alive(request) and request.claims or {}) do
       found[#found + 1] = {
         request.token, claim.name, claim.mode, claim.wide and 1 or 0, request.held and 1 or 0,
         request.fence or request.arrival, request.held and request.expiry < FOREVER and request.expiry - now or false,

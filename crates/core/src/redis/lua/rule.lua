@@ -1,24 +1,13 @@
 -- The grant rule, as numbered in docs/grant-rule.md. table/rule.rs is its twin.
 
-local any_wide
-
 -- Visits the names above `name`, if a wide claim may be on one.
 local function each_ancestor(name, visit)
   local colon = name:find(':', 2, true)
-  if colon and any_wide == nil then any_wide = first('W') ~= nil end
-  while colon and any_wide do
+  while colon and has_wide_claims() do
     local result = visit(name:sub(1, colon - 1))
     if result then return result end
     colon = name:find(':', colon + 1, true)
   end
-end
-
-local function beneath(name)
-  return 'N' .. encode(name) .. ':'
-end
-
-local function thread_of(owner)
-  return owner:sub(1, 16)
 end
 
 local function passes_none() return false end

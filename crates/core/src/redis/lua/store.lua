@@ -48,6 +48,10 @@ local function wide_lane_of(name)
   return 'W' .. encode(name) .. '\0\0'
 end
 
+local function beneath(name)
+  return 'N' .. encode(name) .. ':'
+end
+
 -- The range of the members that start with `prefix`.
 local function bounds(prefix)
   return '[' .. prefix, '(' .. prefix:sub(1, -2) .. string.char(prefix:byte(-1) + 1)
@@ -56,6 +60,13 @@ end
 local function first(prefix)
   local low, high = bounds(prefix)
   return not is_empty and call('ZRANGEBYLEX', index, low, high, 'LIMIT', 0, 1)[1] or nil
+end
+
+local any_wide
+
+local function has_wide_claims()
+  if any_wide == nil then any_wide = first('W') ~= nil end
+  return any_wide
 end
 
 local function final(prefix)
@@ -103,7 +114,7 @@ local function members_of(request)
   for _, claim in ipairs(request.claims) do
     local rest = place .. token .. string.format('%07d', claim.mode)
     members[#members + 1] = lane_of(claim.name) .. rest
-    if claim.wide then members[#members + 1] = wide_lane_of(claim.name) .. rest end
+    if claim.wide then members[#members + 1], any_wide = wide_lane_of(claim.name) .. rest, true end
   end
   if request.frozen and not request.held then
     members[#members + 1] = 'O' .. request.frozen .. '/' .. token
