@@ -1,0 +1,4 @@
+<?php
+
+// For Laravel's error pages.
+return ['paths' => [], 'compiled' => storage_path()];

@@ -1,0 +1,7 @@
+<?php
+
+return [
+    'rules' => [
+        'checkout' => ['goods:{goods}', 'user:{user}'],
+    ],
+];

@@ -1,0 +1,69 @@
+<?php
+
+namespace BatonTests\Bridges\Support;
+
+use BatonTests\Support\Redis;
+use Illuminate\Contracts\Http\Kernel;
+use Illuminate\Http\Request;
+use PHPUnit\Framework\Assert;
+
+/** On Debian's Laravel, or on the one whose autoloader LARAVEL_AUTOLOAD names. */
+final class LaravelApp extends App
+{
+    public function __construct(array $baton = [])
+    {
+        $framework = getenv('LARAVEL_AUTOLOAD') ?: '/usr/share/php/Illuminate/autoload.php';
+        is_file($framework) || Assert::markTestSkipped('Needs php-laravel-framework, or LARAVEL_AUTOLOAD');
+        parent::__construct('laravel-shop', $framework, 'App', 'artisan');
+        $this->configure('baton', $baton);
+        $this->configure('cache', ['default' => 'array', 'stores' => ['array' => ['driver' => 'array']]]);
+        $this->configure('queue', [
+            'default' => 'redis',
+            'connections' => [
+                'redis' => ['driver' => 'redis', 'connection' => 'default', 'queue' => 'default', 'retry_after' => 90],
+                'sync' => ['driver' => 'sync'],
+            ],
+            'failed' => ['driver' => 'null'],
+        ]);
+        $this->connect(Redis::shared());
+        $this->write('storage/shop.sqlite', '');
+        $this->write('storage/shop.log', '');
+    }
+
+    /** As Laravel is shipped: locks in database 0, the cache in 1, and a prefix on both. */
+    public function connect(Redis $redis, array $options = [])
+    {
+        $server = ['url' => null, 'host' => '127.0.0.1', 'port' => $redis->port, 'password' => null];
+        $this->configure('database', ['redis' => [
+            'client' => extension_loaded('redis') ? 'phpredis' : 'predis',
+            'options' => $options + ['cluster' => 'redis', 'prefix' => $this->scope],
+            'default' => $server + ['database' => 0],
+            'cache' => $server + ['database' => 1],
+        ]]);
+        $store = ['driver' => 'redis', 'connection' => 'cache', 'lock_connection' => 'default'];
+        return $this->configure('cache', ['default' => 'redis', 'prefix' => 'cache', 'stores' => ['redis' => $store]]);
+    }
+
+    public function useRedis(Redis $redis)
+    {
+        return $this->connect($redis)->configure('baton', ['driver' => 'redis']);
+    }
+
+    public function log()
+    {
+        return file_get_contents("$this->directory/storage/shop.log");
+    }
+
+    /** In the application: the status, the body and Retry-After. */
+    public static function post($uri)
+    {
+        $response = app(Kernel::class)->handle(Request::create($uri, 'POST', server: ['HTTP_ACCEPT' => 'text/json']));
+        return [$response->getStatusCode(), $response->getContent(), $response->headers->get('Retry-After')];
+    }
+
+    protected function boot()
+    {
+        return "(fn () => require '$this->directory/bootstrap/app.php')()"
+            . '->make(\Illuminate\Contracts\Console\Kernel::class)->bootstrap();';
+    }
+}

@@ -1,0 +1,48 @@
+<?php
+
+namespace BatonTests\Bridges\Support;
+
+use BatonTests\Support\Redis;
+use PHPUnit\Framework\Assert;
+
+/** On the ThinkPHP that `composer install` brings, or on the one whose autoloader THINKPHP_AUTOLOAD names. */
+final class ThinkApp extends App
+{
+    public function __construct(array $baton = [])
+    {
+        $installed = is_dir(self::ROOT . '/vendor/topthink/framework') ? self::ROOT . '/vendor/autoload.php' : null;
+        $framework = getenv('THINKPHP_AUTOLOAD') ?: $installed;
+        $framework || Assert::markTestSkipped('Needs ThinkPHP: run composer install, or set THINKPHP_AUTOLOAD');
+        parent::__construct('thinkphp-shop', $framework, 'app', 'think');
+        $this->configure('baton', $baton);
+        $this->configure('log', ['channels' => ['file' => ['realtime_write' => true]]]);
+        $this->write('shop.sqlite', '');
+        $this->command('service:discover');
+    }
+
+    public function useRedis(Redis $redis)
+    {
+        $this->configure('cache', ['stores' => ['redis' => ['port' => $redis->port]]]);
+        return $this->configure('baton', ['driver' => 'redis']);
+    }
+
+    public function log()
+    {
+        return implode(array_map('file_get_contents', glob("$this->directory/runtime/log/*.log")));
+    }
+
+    /** In the application: the status, the body and Retry-After. */
+    public static function post($uri)
+    {
+        $request = app()->make('request', [], true)->setMethod('POST')->setPathinfo(ltrim($uri, '/'));
+        $request->withServer(['HTTP_ACCEPT' => 'application/json', 'REQUEST_METHOD' => 'POST'])->setHost('localhost');
+        app()->delete('middleware');
+        $response = app()->http->run($request);
+        return [$response->getCode(), $response->getContent(), $response->getHeader('Retry-After')];
+    }
+
+    protected function boot()
+    {
+        return "require '$this->directory/vendor/autoload.php'; (new \\think\\App('$this->directory'))->initialize();";
+    }
+}

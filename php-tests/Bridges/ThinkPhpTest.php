@@ -1,0 +1,101 @@
+<?php
+
+namespace BatonTests\Bridges;
+
+use Baton\Mutex;
+use Baton\ThinkPHP\Baton;
+use BatonTests\Bridges\Support\App;
+use BatonTests\Bridges\Support\FrameworkContract;
+use BatonTests\Bridges\Support\ThinkApp;
+use BatonTests\Support\MariaDb;
+use BatonTests\Support\Redis;
+use think\facade\Db;
+use think\facade\Route;
+
+use function BatonTests\Support\hear;
+use function BatonTests\Support\isFree;
+use function BatonTests\Support\say;
+use function BatonTests\Support\thrown;
+
+final class ThinkPhpTest extends FrameworkContract
+{
+    protected const FACADE = Baton::class;
+    protected const DATABASE = [Db::class, 'startTrans'];
+
+    protected function app(array $baton = []): App
+    {
+        return new ThinkApp($baton);
+    }
+
+    public function testConfigIsPublished()
+    {
+        $app = $this->app();
+        unlink("$app->directory/config/baton.php");
+        $app->command('vendor:publish');
+        self::assertFileEquals(App::ROOT . '/php/ThinkPHP/config.php', "$app->directory/config/baton.php");
+        self::assertSame(1, $app->run(fn () => Baton::lock($app->scope)->synchronized(fn () => 1)));
+    }
+
+    public function testMiddlewareTakesRulesWaitsAndStatuses()
+    {
+        $app = $this->app();
+        $guard = (new Mutex("{$app->scope}user:2"))->acquire();
+        self::assertSame([429, 200, 500], $app->run(function () {
+            Route::post('rule/:goods/:user', fn () => 'ok')->middleware('baton', 'checkout', 0.01, 429);
+            Route::post('typo/:user', fn () => 'ok')->middleware('baton', 'user:{usr}');
+            return array_map(fn ($uri) => ThinkApp::post($uri)[0], ['/rule/1/2', '/rule/1/3', '/typo/1']);
+        }));
+        $guard->release();
+    }
+
+    public function testRedisSettingsComeFromTheCacheStore()
+    {
+        $redis = new Redis(password: 'p@ss&w/rd%41');
+        $app = $this->app()->useRedis($redis);
+        $store = ['password' => 'p@ss&w/rd%41', 'select' => 3, 'prefix' => 'shop:'];
+        $app->configure('cache', ['stores' => ['redis' => $store]]);
+        foreach ([3 => null, 4 => 4] as $database => $select) {
+            $holder = $app->configure('baton', ['select' => $select])->start(function () {
+                Baton::lock('a')->synchronized(fn () => say() ?? hear());
+            });
+            $holder->next();
+            $redis->call('SELECT', $database);
+            self::assertSame(1, $redis->call('EXISTS', "shop:baton:{$app->scope}a"));
+        }
+        $app->configure('baton', ['store' => 'file']);
+        $message = $app->run(fn () => thrown(fn () => Baton::lock('a'))->getMessage());
+        self::assertStringContainsString('has no Redis store "file"', $message);
+    }
+
+    public function testLockOfAnUnknownConnectorLastsUntilTheRequestEnds()
+    {
+        $app = $this->app();
+        $app->write('app/Own.php', '<?php namespace app; class Own extends \think\db\connector\Sqlite {}');
+        $own = ['type' => '\app\Own', 'builder' => '\think\db\builder\Sqlite'];
+        $app->configure('database', ['connections' => ['sqlite' => $own]]);
+        self::assertSame([false, true], $app->run(function () use ($app) {
+            $lock = new Mutex("{$app->scope}a");
+            $inside = Db::transaction(fn () => Baton::lock('a')->synchronized(fn () => null) ?? isFree($lock));
+            app()->http->end(response());
+            return [$inside, isFree($lock)];
+        }));
+    }
+
+    public function testMySqlTransactionsXaAndClosing()
+    {
+        $app = $this->app();
+        self::needs(extension_loaded('pdo_mysql'), 'a PHP with pdo_mysql');
+        $server = new MariaDb();
+        $mysql = ['type' => 'mysql', 'dsn' => $server->dsn];
+        $app->configure('database', ['default' => 'mysql', 'connections' => ['mysql' => $mysql]]);
+        self::assertSame([false, true, false, true, false, true], $app->run(function () use ($app) {
+            $lock = new Mutex("{$app->scope}a");
+            $enter = fn () => Baton::lock('a')->synchronized(fn () => null) ?? isFree($lock);
+            return [
+                Db::transaction($enter), isFree($lock),
+                Db::connect()->transactionXa($enter), isFree($lock),
+                Db::startTrans() ?? $enter(), Db::connect()->close() && isFree($lock),
+            ];
+        }));
+    }
+}

@@ -1,0 +1,61 @@
+<?php
+
+declare(strict_types=1);
+
+namespace Baton\Fallback;
+
+/** @internal Stands in for the extension's classes where it is not loaded, and refuses to lock. */
+final class MissingExtension
+{
+    private const STAND_INS = [
+        'Baton\Mutex' => self::class,
+        'Baton\FlockMutex' => self::class,
+        'Baton\RedisMutex' => self::class,
+        'Baton\Monitor' => self::class,
+        'Baton\Guard' => FreeGuard::class,
+        'Baton\DoubleCheck' => FreeCheck::class,
+    ];
+
+    /** Variadic, so that named arguments get as far as the message. */
+    public function __construct(#[\SensitiveParameter] mixed ...$arguments)
+    {
+        throw self::error();
+    }
+
+    /** @param array<mixed> $arguments */
+    public static function __callStatic(string $method, #[\SensitiveParameter] array $arguments): never
+    {
+        throw self::error();
+    }
+
+    /** The interface and the exceptions have no code, so their stubs serve. */
+    public static function autoload(string $class): void
+    {
+        $stub = dirname(__DIR__, 2) . '/stubs/' . substr($class, strlen('Baton\\')) . '.php';
+        if ($class !== '' && isset(self::STAND_INS[$class])) {
+            class_alias(self::STAND_INS[$class], $class);
+        } elseif (preg_match('/^Baton\\\\(Lock|\w+Exception)$/D', $class) === 1 && is_file($stub)) {
+            require $stub;
+        }
+    }
+
+    public static function check(): void
+    {
+        if (!extension_loaded('baton')) {
+            throw self::error();
+        }
+    }
+
+    public static function error(): \LogicException
+    {
+        $ini = php_ini_loaded_file();
+        return new \LogicException(sprintf(
+            'The baton extension is not loaded in this PHP (%s, %s), and the Composer package cannot lock without it. '
+            . 'Install it as the README of baton/baton says, add "extension=baton" to %s, and restart FPM or the '
+            . 'workers. Tests can use Baton\Testing\FakeLocks instead.',
+            PHP_VERSION,
+            PHP_SAPI,
+            $ini === false ? 'php.ini' : $ini,
+        ));
+    }
+}

@@ -1,0 +1,39 @@
+<?php
+
+declare(strict_types=1);
+
+return [
+    // local: every process of this host. flock: files in "directory". redis: every host.
+    'driver' => env('BATON_DRIVER', 'local'),
+
+    // Put before every name, to keep applications on one host apart.
+    'namespace' => env('BATON_NAMESPACE', ''),
+
+    // Seconds to wait for a lock. Null is the INI setting baton.timeout.
+    'timeout' => env('BATON_TIMEOUT'),
+
+    // With this many waiting for a lock, refuse at once. Null is no limit.
+    'max_waiters' => null,
+
+    // Locks that are taken together: Baton::rule('checkout', goods: 1, user: 2).
+    'rules' => [
+        // 'checkout' => ['goods:{goods}', 'user:{user}', 'catalog' => 'shared'],
+    ],
+
+    // Keep a lock that is taken inside a database transaction until that transaction ends.
+    'hold_in_transactions' => true,
+
+    // Let Cache::lock() on Redis stores wait in Baton's queue, whatever the driver above.
+    'cache_locks' => env('BATON_CACHE_LOCKS', false),
+
+    // The redis driver: a connection of config/database.php, unless a URL is given.
+    'connection' => env('BATON_REDIS_CONNECTION', 'default'),
+    'url' => env('BATON_REDIS_URL'),
+    'prefix' => 'baton:',
+
+    // The redis driver: seconds that a dead holder keeps its lock. A living one is renewed.
+    'ttl' => 30,
+
+    // The flock driver.
+    'directory' => storage_path('framework/locks'),
+];

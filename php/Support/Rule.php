@@ -1,0 +1,123 @@
+<?php
+
+declare(strict_types=1);
+
+namespace Baton\Support;
+
+use Baton\Lock;
+use Baton\Locks;
+
+/** @internal Name patterns that are locked together: `['user:{user}', 'catalog' => 'shared']`. */
+final class Rule
+{
+    private const PLACEHOLDER = '/\{([A-Za-z_]\w*)\}/';
+    private const MODES = ['exclusive', 'shared', 'wide', 'shared wide', 'wide shared'];
+
+    /** @param list<array{string, string}> $claims A pattern and a mode each. */
+    private function __construct(private readonly string $name, private readonly array $claims)
+    {
+    }
+
+    public static function of(string $name, mixed $declared): self
+    {
+        if ($declared instanceof self) {
+            return $declared;
+        }
+        $declared = Config::asArray($declared);
+        if ($declared === []) {
+            throw self::invalid($name, "must list its locks, as in ['goods:{goods}', 'catalog' => 'shared']");
+        }
+        $claims = [];
+        foreach (array_keys($declared) as $key) {
+            $text = is_string($declared[$key]) ? $declared[$key] : '';
+            [$pattern, $mode] = is_int($key) ? [$text, 'exclusive'] : [$key, $text];
+            if (!in_array($mode, self::MODES, true)) {
+                throw self::invalid($name, 'has a mode other than "exclusive", "shared", "wide" or "shared wide"');
+            }
+            if ($pattern === '' || strpbrk((string) preg_replace(self::PLACEHOLDER, '', $pattern), '{}') !== false) {
+                throw self::invalid($name, 'needs names such as "goods:{goods}", with braces only around a word');
+            }
+            $claims[] = [$pattern, $mode];
+        }
+        return new self($name, $claims);
+    }
+
+    /** @return list<string> */
+    public function placeholders(): array
+    {
+        return self::placeholdersIn(implode(' ', array_column($this->claims, 0)));
+    }
+
+    /** @param array<array-key, mixed> $values */
+    public function lock(Locks $locks, array $values): Lock
+    {
+        [$wanted, $given] = [$this->placeholders(), array_keys($values)];
+        if (array_diff($wanted, $given) !== [] || array_diff($given, $wanted) !== []) {
+            [$wanted, $given] = [Text::quoteAll($wanted), Text::quoteAll($given)];
+            throw self::invalid($this->name, "takes the named values $wanted, and was given $given");
+        }
+        $all = [];
+        foreach ($this->claims as [$pattern, $mode]) {
+            foreach ($this->names($pattern, $values) as $name) {
+                $lock = str_contains($mode, 'wide') ? $locks->wide($name) : $locks->lock($name);
+                $all[] = str_contains($mode, 'shared') ? $lock->shared() : $lock;
+            }
+        }
+        return $locks->all(...$all);
+    }
+
+    /**
+     * One name for each combination of values, since a value may be a list.
+     *
+     * @param array<array-key, mixed> $values
+     * @return array<string>
+     */
+    private function names(string $pattern, array $values): array
+    {
+        $combinations = [[]];
+        foreach (self::placeholdersIn($pattern) as $key) {
+            $list = is_array($values[$key]) && $values[$key] !== [] ? $values[$key] : [$values[$key]];
+            $longer = [];
+            foreach (array_map(fn (mixed $value): string => $this->segment($key, $value), $list) as $segment) {
+                foreach ($combinations as $combination) {
+                    $longer[] = $combination + ['{' . $key . '}' => $segment];
+                }
+            }
+            $combinations = $longer;
+        }
+        $names = [];
+        foreach ($combinations as $combination) {
+            $names[] = strtr($pattern, $combination);
+        }
+        return array_unique($names);
+    }
+
+    /** Escapes no more than it must, so that an id or a UUID gives the name that one would write by hand. */
+    private function segment(string $key, mixed $value): string
+    {
+        if ($value instanceof \BackedEnum) {
+            return $this->segment($key, $value->value);
+        }
+        // An ORM's model is Stringable too, as JSON that changes with the row: two holders of one row.
+        $isId = is_int($value) || is_string($value)
+            || ($value instanceof \Stringable && !$value instanceof \ArrayAccess);
+        if (!$isId || (string) $value === '') {
+            $type = $isId || $value === [] ? 'an empty one' : Text::printable(get_debug_type($value));
+            throw self::invalid($this->name, "needs an integer, a string or a list of them for {{$key}}, not $type");
+        }
+        return strtr((string) $value, ['%' => '%25', ':' => '%3A', '/' => '%2F']);
+    }
+
+    /** @return list<string> */
+    private static function placeholdersIn(string $pattern): array
+    {
+        $found = [];
+        preg_match_all(self::PLACEHOLDER, $pattern, $found);
+        return array_values(array_unique($found[1]));
+    }
+
+    private static function invalid(string $name, string $reason): \InvalidArgumentException
+    {
+        return new \InvalidArgumentException(sprintf('The lock rule %s %s.', Text::quote($name), $reason));
+    }
+}

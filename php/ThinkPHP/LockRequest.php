@@ -1,0 +1,37 @@
+<?php
+
+declare(strict_types=1);
+
+namespace Baton\ThinkPHP;
+
+use Baton\Locks;
+use Baton\Support\RouteLock;
+use think\App;
+use think\exception\HttpException;
+use think\Request;
+
+/** Route middleware: `->middleware('baton', 'pay:{order}')`, then optionally the seconds to wait and 409 or 429. */
+final class LockRequest extends RouteLock
+{
+    public function __construct(private readonly App $app)
+    {
+    }
+
+    /** @param \Closure(Request): mixed $next */
+    public function handle(
+        Request $request,
+        \Closure $next,
+        string $pattern = '',
+        float|string $wait = 0,
+        int|string $status = 409,
+    ): mixed {
+        // Not injected, since ThinkPHP keeps this object and a test may put a fake in place later.
+        $locks = $this->app->make(Locks::class);
+        return $this->run($locks, $pattern, $request->route(), $wait, $status, static fn (): mixed => $next($request));
+    }
+
+    protected function refusal(int $status, \RuntimeException $cause): \Throwable
+    {
+        return new HttpException($status, self::MESSAGE, $cause, self::HEADERS);
+    }
+}
