@@ -70,5 +70,6 @@ start_redis() {
 need_for_tests() {
     need php-cli php-dev php-fpm php-sqlite3 php-mysql php-redis php-mbstring php-xml phpunit \
         php-symfony-polyfill-mbstring php-malkusch-lock php-symfony-lock php-illuminate-cache php-illuminate-redis \
+        php-laravel-framework php-predis composer git \
         redis-server mariadb-server openssl strace iproute2 util-linux
 }
