@@ -1,0 +1,36 @@
+name: Matrix
+
+on:
+  push:
+    branches: [main]
+  pull_request:
+  workflow_call:
+
+permissions:
+  contents: read
+
+jobs:
+  contract:
+    name: PHP ${{ matrix.php }}
+    runs-on: ubuntu-24.04
+    timeout-minutes: 30
+    strategy:
+      fail-fast: false
+      matrix:
+        php: ['8.1', '8.2', '8.5', zts]
+    container:
+      image: debian:12
+      # The tests kill processes, whose orphans something has to reap.
+      options: --init
+    steps:
+      - run: apt-get update -qq && apt-get install -qq --no-install-recommends ca-certificates curl bzip2
+      - uses: actions/checkout@v4
+        with:
+          persist-credentials: false
+      - uses: dtolnay/rust-toolchain@stable
+      - if: matrix.php == '8.1' || matrix.php == '8.5'
+        uses: mamba-org/setup-micromamba@v2
+        with:
+          micromamba-binary-path: /usr/local/bin/micromamba
+          init-shell: none
+      - run: scripts/matrix ${{ matrix.php }}
