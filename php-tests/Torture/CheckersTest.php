@@ -1,0 +1,86 @@
+<?php
+
+namespace BatonTests\Torture;
+
+use BatonTests\Torture\Fpm\Siege;
+use BatonTests\Torture\Nemesis\Campaign;
+use BatonTests\Torture\Nemesis\History;
+use BatonTests\Torture\Soak\Soak;
+
+/** The checkers can fail. Those that need a whole torture for it run in `scripts/torture checkers`. */
+final class CheckersTest extends TortureCase
+{
+    private static function assertCatches(string $pattern, \Closure $make)
+    {
+        self::assertMatchesRegularExpression($pattern, print_r(self::outcome($make), true));
+    }
+
+    private static function needsTime()
+    {
+        self::needs(getenv('BATON_TORTURE'), 'more time: run scripts/torture checkers');
+    }
+
+    public function testLedgerSeesEachKindOfOverlapAndAnOldFence()
+    {
+        self::needs(extension_loaded('shmop'), 'a PHP with shmop, for the checker');
+        [$ledger, $stamp] = [new Ledger(), 10 ** (Ledger::STAMP - 1)];
+        $beside = fn ($outer, $inner, $cell) => fn ()
+            => $ledger->$outer(0, 8, $stamp + 1, fn () => $ledger->$inner($cell, 1, $stamp + 2, null));
+        foreach ([['read', 'write'], ['write', 'write'], ['write', 'read']] as [$outer, $inner]) {
+            self::assertThrows(Violation::class, 'Overlap', $beside($outer, $inner, 7));
+            $beside($outer, $inner, 8)();
+        }
+        $beside('read', 'read', 7)();
+        $ledger->fence(0, 5);
+        self::assertThrows(Violation::class, 'came after 5', fn () => $ledger->fence(0, 5));
+    }
+
+    public function testHistorySeesALostUpdateARepeatedFenceAndTheWrongHolderTold()
+    {
+        $history = new History();
+        $history->enter('early', 'a', 1);
+        $history->enter('late', 'a', 2);
+        self::assertThrows(Violation::class, 'had the fence 2', fn () => $history->enter('twin', 'a', 2));
+        self::assertThrows(Violation::class, 'was lost', fn () => $history->leave('late', 0));
+        $history->end('late', 'lost');
+        self::assertThrows(Violation::class, 'Unreported overlap', fn () => $history->end('early', 'held'));
+    }
+
+    /**
+     * @testWith ["AdmitsEveryone", "exclusive", "/^Overlap: another/"]
+     *           ["AdmitsEveryone", "permits", "/^Overlap: \\d+ hold/"]
+     *           ["StaysHeld", "exclusive", "/^Stuck/"]
+     *           ["Leaks", "exclusive", "/^Growth/"]
+     */
+    public function testSoakCatchesALockThat($flaw, $mode, $pattern)
+    {
+        self::needsTime();
+        self::needsSoak();
+        [$flaw, $patience] = [constant(Flaw::class . "::$flaw"), $flaw === 'StaysHeld' ? 1 : 60];
+        self::assertCatches($pattern, fn () => new Soak(TortureCase::SEED, 200_000, $patience, [$mode], $flaw));
+    }
+
+    /**
+     * @testWith ["AdmitsEveryone", "/\\[violation] Overlap/"]
+     *           ["StaysHeld", "/^Stuck/"]
+     *           ["Leaks", "/^Growth/"]
+     */
+    public function testFpmSiegeCatchesALockThat($flaw, $pattern)
+    {
+        self::needsTime();
+        self::needsFpm();
+        $flaw = constant(Flaw::class . "::$flaw");
+        self::assertCatches($pattern, fn () => new Siege(TortureCase::SEED, 2000, 100_000, $flaw));
+    }
+
+    /**
+     * @testWith ["AdmitsEveryone"]
+     *           ["HidesLosses"]
+     */
+    public function testNemesisCatchesALockThat($flaw)
+    {
+        self::needsTime();
+        [$flaw, $plans] = [constant(Flaw::class . "::$flaw"), ['Sentinel' => ['paused holders']]];
+        self::assertCatches('/Unreported overlap/', fn () => new Campaign($plans, TortureCase::SEED, $flaw));
+    }
+}

@@ -1,0 +1,45 @@
+<?php
+
+namespace BatonTests\Torture;
+
+use Baton\Lock;
+use Baton\LockLostException;
+use Baton\Mutex;
+use Baton\RedisMutex;
+
+use function BatonTests\Support\scratch;
+
+/** Ways to break a lock on purpose, to see that the checkers notice. */
+enum Flaw
+{
+    case AdmitsEveryone;
+    case StaysHeld;
+    case Leaks;
+    case HidesLosses;
+
+    /** As Lock::synchronized(), with the flaw. */
+    public function synchronized(Lock $lock, callable $code, ?float $timeout = null)
+    {
+        static $kept = [];
+        switch ($this) {
+            case self::AdmitsEveryone:
+                return (new Mutex('only:' . getmypid()))->synchronized($code);
+            case self::StaysHeld:
+                $result = $lock->synchronized($code, $timeout);
+                $kept[] = $lock instanceof RedisMutex ? $lock->lease(null)->tryAcquire() : $lock->acquire($timeout);
+                return $result;
+            case self::Leaks:
+                if (mt_rand(0, 19) === 0) {
+                    $file = scratch() . '/leak';
+                    new \PDO("sqlite:$file", options: [\PDO::ATTR_PERSISTENT => true]);
+                }
+                return $lock->synchronized($code, $timeout);
+            case self::HidesLosses:
+                try {
+                    return $lock->synchronized($code, $timeout);
+                } catch (LockLostException $lost) {
+                    return $lost->getResult();
+                }
+        }
+    }
+}

@@ -1,0 +1,5 @@
+<?php
+
+require __DIR__ . '/../../bootstrap.php';
+
+unserialize($_GET['request'])->serve();

@@ -1,0 +1,79 @@
+<?php
+
+namespace BatonTests\Torture;
+
+use Baton\FlockMutex;
+use Baton\Mutex;
+use BatonTests\Support\Place;
+use BatonTests\Support\Redis;
+use BatonTests\Support\TestCase;
+
+use function BatonTests\Support\asStranger;
+use function BatonTests\Support\isFree;
+use function BatonTests\Support\say;
+
+/** Misuse at the worst moment. BoundaryTest has the plain cases. */
+final class MisuseTest extends TestCase
+{
+    private static function place($kind)
+    {
+        return new Place($kind, $kind === 'redis' ? Redis::shared()->url() : '');
+    }
+
+    /**
+     * @testWith ["mutex"]
+     *           ["flock"]
+     *           ["redis"]
+     */
+    public function testSecondReleaseLeavesALaterHoldAlone($kind)
+    {
+        $lock = self::place($kind)->lock();
+        $first = $lock->acquire();
+        $first->release();
+        $second = $lock->acquire();
+        $first->release();
+        asStranger($first->release(...));
+        unset($first);
+        self::assertSame([true, false], [$second->isHeld(), isFree($lock)]);
+    }
+
+    /**
+     * @testWith ["mutex"]
+     *           ["flock"]
+     *           ["redis"]
+     */
+    public function testSignalHandlerMayTakeTheLockThatItInterrupts($kind)
+    {
+        self::needsPcntl();
+        $at = self::place($kind);
+        $child = $this->spawn(function () use ($at) {
+            [$lock, $handled] = [$at->lock(), 0];
+            pcntl_async_signals(true);
+            pcntl_signal(SIGUSR1, function () use ($at, $lock, &$handled) {
+                $handled += $lock->synchronized(fn () => $at->lock('b')->synchronized(fn () => 1));
+            });
+            for (say(); $handled < 200; $guard->release()) {
+                $lock->synchronized(fn () => $lock->shared()->synchronized('time'));
+                $guard = $lock->acquire();
+            }
+            say([isFree($lock), isFree($at->lock('b'))]);
+            fgets(STDIN);
+        });
+        for ($child->next(); $child->isSilent(0.001) && $child->isRunning();) {
+            $child->signal(SIGUSR1);
+        }
+        self::assertSame([true, true], $child->next());
+    }
+
+    public function testObjectsMadeWithoutAConstructorRefuseEveryMethod()
+    {
+        foreach ([Mutex::class, FlockMutex::class, \Baton\RedisMutex::class] as $class) {
+            $lock = ($class = new \ReflectionClass($class))->newInstanceWithoutConstructor();
+            foreach (array_filter($class->getMethods(), fn ($method) => !$method->isConstructor()) as $method) {
+                $arguments = $method->getNumberOfRequiredParameters() ? [$method->name === 'lease' ? 1 : 'time'] : [];
+                $call = fn () => $method->invoke($lock, ...$arguments);
+                self::assertThrows(\Error::class, 'constructor was not called', $call);
+            }
+        }
+    }
+}

@@ -1,0 +1,50 @@
+<?php
+
+namespace BatonTests\Torture;
+
+use BatonTests\Torture\Fpm\Request;
+use BatonTests\Torture\Fpm\Siege;
+use BatonTests\Torture\Nemesis\Campaign;
+use BatonTests\Torture\Nemesis\Network;
+use BatonTests\Torture\Soak\Soak;
+use BatonTests\Torture\Soak\Worker;
+
+/** A few seconds of each torture. scripts/torture runs them in full. */
+final class SliceTest extends TortureCase
+{
+    private static function assertWithstands(\Closure $make, array $happened)
+    {
+        $figures = self::outcome($make);
+        self::assertIsArray($figures, print_r($figures, true));
+        foreach ($happened as $what) {
+            self::assertGreaterThan(0, $figures[$what] ?? 0, $what);
+        }
+    }
+
+    public function testSoak()
+    {
+        self::needsSoak();
+        $happened = [...array_keys(Worker::MODES), 'timeouts', 'SIGKILLs', 'SIGSTOPs'];
+        self::assertWithstands(fn () => new Soak(TortureCase::SEED, 500_000), $happened);
+    }
+
+    public function testFpm()
+    {
+        self::needsFpm();
+        $endings = array_map(fn ($ending) => "ended by $ending", array_keys(Request::ENDINGS));
+        self::assertWithstands(fn () => new Siege(TortureCase::SEED, 2000, 2000), [...$endings, 'reloads']);
+    }
+
+    public function testRedisUnderANemesis()
+    {
+        self::needs(Network::isPossible(), 'network namespaces, ip and Redis 7 or later, for partitions');
+        $plans = [
+            'Sentinel' => ['paused holders', 'crash of a primary'],
+            'Cluster?replicas=1' => ['closed connections', 'primary cut from servers'],
+        ];
+        self::assertWithstands(
+            fn () => new Campaign($plans, TortureCase::SEED),
+            ['Sentinel: overlaps', 'Sentinel: LockLostExceptions', 'Sentinel: updates', 'Cluster?replicas=1: updates'],
+        );
+    }
+}

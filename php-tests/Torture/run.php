@@ -1,0 +1,22 @@
+<?php
+
+// Runs one part of scripts/torture: php run.php PART SEED PERCENT
+
+namespace BatonTests\Torture;
+
+require __DIR__ . '/../bootstrap.php';
+
+[, $part, $seed, $percent] = $argv;
+try {
+    $figures = match ($part) {
+        'soak' => (new Soak\Soak($seed, 1_000_000 * $percent))->run(),
+        'fpm' => (new Fpm\Siege($seed, 2000 * $percent))->run(),
+        'nemesis' => Nemesis\Campaign::full($seed, $percent)->run(),
+    };
+} catch (Violation $violation) {
+    fwrite(STDERR, $violation->getMessage() . "\n");
+    exit(1);
+}
+foreach ($figures as $what => $figure) {
+    printf("  %-56s %s\n", $what, is_int($figure) ? number_format($figure) : $figure);
+}
