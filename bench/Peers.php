@@ -14,7 +14,7 @@ final class Peers
 
     public static function load(): void
     {
-        foreach (['Malkusch/Lock', 'Symfony/Component/Lock', 'Illuminate/Cache', 'Illuminate/Redis'] as $library) {
+        foreach (['Malkusch/Lock', 'Symfony/Component/Lock'] as $library) {
             require_once "/usr/share/php/$library/autoload.php";
         }
     }
@@ -27,7 +27,7 @@ final class Peers
         return match ($peer) {
             'php-lock' => (new \malkusch\lock\mutex\PHPRedisMutex([$redis], $name, self::SECONDS))->synchronized(...),
             'Symfony' => self::symfony(new \Symfony\Component\Lock\Store\RedisStore($redis), $name),
-            'Laravel' => self::laravel($redis, $name),
+            'Laravel' => self::laravel($port, $name),
             default => self::setNx($redis, $name),
         };
     }
@@ -41,6 +41,7 @@ final class Peers
             'php-lock, timed' => (new \malkusch\lock\mutex\FlockMutex($file, self::SECONDS))->synchronized(...),
             'Symfony' => self::symfony(new \Symfony\Component\Lock\Store\FlockStore(dirname($path)), basename($path)),
             'sysvsem' => self::semaphore($path),
+            'sync' => self::around(new \SyncMutex('baton-bench')),
             default => static function (callable $code) use ($file): void {
                 flock($file, LOCK_EX);
                 $code();
@@ -49,7 +50,7 @@ final class Peers
         };
     }
 
-    private static function symfony(\Symfony\Component\Lock\PersistingStoreInterface $store, string $name): Closure
+    public static function symfony(\Symfony\Component\Lock\PersistingStoreInterface $store, string $name): Closure
     {
         $lock = (new \Symfony\Component\Lock\LockFactory($store))->createLock($name);
         return static function (callable $code) use ($lock): void {
@@ -62,11 +63,30 @@ final class Peers
         };
     }
 
-    private static function laravel(\Redis $redis, string $name): Closure
+    /** Cache::lock() on as little of an application as it needs. */
+    public static function laravel(int $port, string $name, bool $bridged = false): Closure
     {
-        $connection = new \Illuminate\Redis\Connections\PhpRedisConnection($redis);
-        return static fn (callable $code): mixed
-            => (new \Illuminate\Cache\PhpRedisLock($connection, $name, self::SECONDS))->block(self::SECONDS, $code);
+        require_once '/usr/share/php/Illuminate/autoload.php';
+        $connections = ['default' => ['host' => '127.0.0.1', 'port' => $port]];
+        $app = \Illuminate\Container\Container::getInstance();
+        $app->instance('config', new \Illuminate\Config\Repository(['database' => ['redis' => $connections]]));
+        $redis = new \Illuminate\Redis\RedisManager($app, 'phpredis', $connections);
+        $store = $bridged ? new \Baton\Laravel\LeaseStore($redis) : new \Illuminate\Cache\RedisStore($redis);
+        return static fn (callable $code): mixed => $store->lock($name, self::SECONDS)->block(self::SECONDS, $code);
+    }
+
+    public static function swoole(): Closure
+    {
+        return self::around(new \Swoole\Lock(SWOOLE_MUTEX));
+    }
+
+    private static function around(\Swoole\Lock|\SyncMutex $lock): Closure
+    {
+        return static function (callable $code) use ($lock): void {
+            $lock->lock();
+            $code();
+            $lock->unlock();
+        };
     }
 
     private static function setNx(\Redis $redis, string $name): Closure
@@ -84,7 +104,7 @@ final class Peers
     private static function semaphore(string $path): Closure
     {
         $semaphore = sem_get(ftok($path, 'b')) ?: throw new \RuntimeException('No semaphore');
-        return static function (callable $code) use ($semaphore): void {
+                return static function (callable $code) use ($semaphore): void {
             sem_acquire($semaphore);
             $code();
             sem_release($semaphore);

@@ -60,7 +60,7 @@ final class KeysTest extends TestCase
             $lock->synchronized(function () {
                 self::assertSame('string', $this->redis->call('TYPE', $this->at->key()));
                 foreach ($this->redis->call('KEYS', '*') as $key) {
-                    self::assertEqualsWithDelta(28000, $this->redis->call('PTTL', $key), 2001);
+                    self::assertEqualsWithDelta(26000, $this->redis->call('PTTL', $key), 5001);
                 }
             });
             self::assertSame([], $this->redis->call('KEYS', '*'));

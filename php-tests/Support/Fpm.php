@@ -76,6 +76,6 @@ final class Fpm
 
     public function __destruct()
     {
-        $this->master->signal(Process::TERM)->wait();
+        getmypid() === $this->master->parent && $this->master->signal(Process::TERM)->wait();
     }
 }

@@ -11,7 +11,7 @@ final class Process
     public const STOP = 19;
 
     public readonly int $pid;
-    private readonly int $parent;
+    public readonly int $parent;
     private $handle;
     private $pipes;
     private $log;

@@ -177,7 +177,7 @@ impl Class {
         }
         let builder =
             declare(builder, private, PropertyFlags::Private).registration(|entry, signatures| {
-                std::mem::forget(signatures);
+                super::keep_for_ever(signatures);
                 PASSED.set(entry);
             });
         builder.register().expect("the class is well-formed and its name is free");

@@ -16,6 +16,8 @@ mod values;
 
 use std::ffi::{CString, c_void};
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::Mutex;
+use std::sync::atomic::AtomicPtr;
 
 use ext_php_rs::types::Zval;
 use ext_php_rs::zend::{ClassEntry, ExecuteData, ce};
@@ -49,6 +51,16 @@ fn protect<T, F: FnOnce() -> T>(work: F) -> Flow<T> {
     // SAFETY: `run` takes the frame as the type that it has.
     unsafe { sys::baton_protect(run::<T, F>, (&raw mut frame).cast()) };
     Ok(frame.1.ok_or(Stop::Bailout)?.unwrap_or_else(|panic| resume_unwind(panic)))
+}
+
+/// For what PHP points into for as long as it runs. The list shows leak checkers that it is meant.
+fn keep_for_ever<T>(value: T) -> &'static T {
+    static KEPT: Mutex<Vec<AtomicPtr<()>>> = Mutex::new(Vec::new());
+    let kept = Box::leak(Box::new(value));
+    let _ = std::hint::black_box(&KEPT)
+        .lock()
+        .map(|mut all| all.push(AtomicPtr::new((&raw mut *kept).cast())));
+    kept
 }
 
 fn pending() -> Flow {

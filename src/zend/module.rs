@@ -31,7 +31,10 @@ extern "C" fn start(_: c_int, module: c_int) -> c_int {
             if is_dynamic { IniEntryPermission::All } else { IniEntryPermission::System };
         IniEntryDef { on_modify: Some(note_change), ..IniEntryDef::new(name, default, permission) }
     });
-    IniEntryDef::register(entries.chain([IniEntryDef::end()]).collect::<Vec<_>>().leak(), module);
+    IniEntryDef::register(
+        super::keep_for_ever(entries.chain([IniEntryDef::end()]).collect::<Vec<_>>()),
+        module,
+    );
     crate::classes::register();
     0
 }

@@ -183,7 +183,9 @@ fn supervise(
             Ok(Event::FrontIsGone) => return Ok(1),
             Ok(Event::Ended(loss)) => return Ok(loss.map(|()| 1)?),
             Err(_) => {
-                return Err(Error::new(Kind::Lost, "Redis could not renew the lock in time.").into());
+                return Err(
+                    Error::new(Kind::Lost, "Redis could not renew the lock in time.").into()
+                );
             }
         }
     }

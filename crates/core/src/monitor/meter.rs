@@ -28,7 +28,8 @@ thread_local! {
 
 /// For a backend that has freed the lock of a dead holder.
 pub(crate) fn note_dead_holder(class: Class, name: &[u8], holder: Process) {
-    DEAD_HOLDERS.with_borrow_mut(|dead| dead.push((class, name.into(), holder)));
+    // A table that is dropped as its thread ends may still find one.
+    let _ = DEAD_HOLDERS.try_with(|dead| dead.borrow_mut().push((class, name.into(), holder)));
     super::alert::flag();
 }
 

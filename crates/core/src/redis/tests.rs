@@ -58,7 +58,8 @@ const EXPIRE: &str = concat!(
     "local request = load(ARGV[1])
      erase(request)
      request.expiry = now
-     save(request)"
+     save(request)
+     close_index()"
 );
 
 impl Subject for Clients<'_> {

@@ -41,7 +41,7 @@ end
 
 local function place_of(waiter, claim)
   local waiters = lane_of(claim.name) .. WAITERS
-  return call('ZLEXCOUNT', index, '[' .. waiters, '(' .. waiters .. digits(waiter.arrival))
+  return read('ZLEXCOUNT', '[' .. waiters, '(' .. waiters .. digits(waiter.arrival))
 end
 
 -- Asks for claims, and is also the heartbeat of a waiter and the confirmation of a hand-off.

@@ -18,5 +18,5 @@ local function are_alone(claims)
 end
 
 local function admit_waiters()
-  if not are_alone(freed) then rules().admit_freed() end
+  if freed[1] and not has_emptied() and not are_alone(freed) then rules().admit_freed() end
 end

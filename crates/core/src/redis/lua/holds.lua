@@ -94,8 +94,9 @@ end
 
 -- Makes `request` a holder until `expiry`, or moves the end of its hold there.
 local function hold(request, expiry)
+  local is_new = not request.held
   erase(request)
-  if not request.held then
+  if is_new then
     request.held, request.fence, request.since, request.arrival = true, next_number(), now, nil
     -- A held lease does not wait for the process that took it.
     if request.value then request.owner = 'lease' end
@@ -103,13 +104,13 @@ local function hold(request, expiry)
   request.expiry, checked[request.token] = expiry, true
   save(request)
   for _, claim in ipairs(request.claims) do
-    local value = value_for(request, claim)
-    values[claim.key] = value
-    if claim.mode == EXCLUSIVE and expiry < FOREVER then
-      call('SET', claim.key, value, 'PXAT', string.format('%d', expiry))
-    else
-      call('SET', claim.key, value)
-      if claim.mode ~= EXCLUSIVE then fit_shared_key(claim) end
+    values[claim.key] = value_for(request, claim)
+    -- A renewal sets nothing, since Redis refuses that when it is out of memory.
+    if is_new then call('SET', claim.key, values[claim.key], 'PXAT', string.format('%d', expiry)) end
+    if claim.mode ~= EXCLUSIVE then
+      fit_shared_key(claim)
+    elseif not is_new or expiry == FOREVER then
+      expire(claim.key, expiry)
     end
   end
 end
@@ -117,7 +118,7 @@ end
 -- Drops a few expired requests, so that those on names that nobody asks for again go too.
 local function collect_garbage()
   if first_expiry and tonumber(first_expiry:sub(2, 17)) <= now then
-    for _, member in ipairs(call('ZRANGEBYLEX', index, '[#', '(#' .. digits(now + 1), 'LIMIT', 0, 32)) do
+    for _, member in ipairs(read('ZRANGEBYLEX', '[#', '(#' .. digits(now + 1), 'LIMIT', 0, 32)) do
       live(member:sub(18))
     end
   end

@@ -14,7 +14,7 @@ end
 -- The claims of the requests in one page of a section, and the member that the next page follows.
 function commands.list(section, name, after)
   local low, high = bounds(({ all = '#', name = lane_of(name), wide = 'W', beneath = beneath(name) })[section])
-  local page = call('ZRANGEBYLEX', index, after == '' and low or '(' .. after, high, 'LIMIT', 0, PAGE)
+  local page = read('ZRANGEBYLEX', after == '' and low or '(' .. after, high, 'LIMIT', 0, PAGE)
   local found = {}
   for _, member in ipairs(page) do
     -- The dead are left for an acquisition to find, which reports them.

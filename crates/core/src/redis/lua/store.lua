@@ -20,8 +20,10 @@ if header and header:sub(1, #HEADER) ~= HEADER then
   return redis.error_reply('BATON its keys have a format that this Baton does not know. Upgrade Baton')
 end
 
-local last_number = header and tonumber(header:sub(#HEADER + 1)) or 0
-local is_empty, is_changed = not header, false
+local last_number = header and tonumber(header:sub(4, 19)) or 0
+-- When the index expires. It moves in steps of a second, so that most calls leave it alone.
+local horizon = header and tonumber(header:sub(20)) or 0
+local is_empty = not header
 local requests = {}
 
 -- tostring() would round these numbers.
@@ -52,6 +54,23 @@ local function beneath(name)
   return 'N' .. encode(name) .. ':'
 end
 
+-- Changes are sent together, before the next read.
+local removals, additions = {}, {}
+local latest_expiry, has_erased, has_erased_forever = 0, false, false
+
+local function flush()
+  if not (removals[1] or additions[1]) then return end
+  
+  if removals[1] then call('ZREM', index, unpack(removals)) end
+  if additions[1] then call('ZADD', index, unpack(additions)) end
+  removals, additions = {}, {}
+end
+
+local function read(command, ...)
+  flush()
+  return call(command, index, ...)
+end
+
 -- The range of the members that start with `prefix`.
 local function bounds(prefix)
   return '[' .. prefix, '(' .. prefix:sub(1, -2) .. string.char(prefix:byte(-1) + 1)
@@ -59,7 +78,7 @@ end
 
 local function first(prefix)
   local low, high = bounds(prefix)
-  return not is_empty and call('ZRANGEBYLEX', index, low, high, 'LIMIT', 0, 1)[1] or nil
+  return not is_empty and read('ZRANGEBYLEX', low, high, 'LIMIT', 0, 1)[1] or nil
 end
 
 local any_wide
@@ -71,11 +90,11 @@ end
 
 local function final(prefix)
   local low, high = bounds(prefix)
-  return call('ZREVRANGEBYLEX', index, high, low, 'LIMIT', 0, 1)[1]
+  return read('ZREVRANGEBYLEX', high, low, 'LIMIT', 0, 1)[1]
 end
 
 local function count(prefix)
-  return call('ZLEXCOUNT', index, bounds(prefix))
+  return read('ZLEXCOUNT', bounds(prefix))
 end
 
 -- Visits the members that start with `prefix` until `visit` returns something, and returns that.
@@ -83,7 +102,7 @@ local function each(prefix, visit)
   local low, high = bounds(prefix)
   local size = 2
   while not is_empty do
-    local page = call('ZRANGEBYLEX', index, low, high, 'LIMIT', 0, size)
+    local page = read('ZRANGEBYLEX', low, high, 'LIMIT', 0, size)
     for _, member in ipairs(page) do
       local result = visit(member)
       if result then return result end
@@ -124,37 +143,52 @@ end
 
 local function erase(request)
   if request.stored then
-    call('ZREM', index, unpack(members_of(request)))
-    request.stored, is_changed = nil, true
+    flush()
+    removals, has_erased = members_of(request), true
+    request.stored, has_erased_forever = nil, has_erased_forever or request.expiry == FOREVER
   end
+end
+
+local function add(member)
+  local size = #additions
+  additions[size + 1], additions[size + 2] = '0', member
 end
 
 -- Stores a request that is new, or was erased before it was changed.
 local function save(request)
+  if additions[1] then flush() end
   request.stored = 'R' .. request.token .. cmsgpack.pack(request)
-  local scored = {}
-  for at, member in ipairs(members_of(request)) do
-    scored[2 * at - 1], scored[2 * at] = '0', member
-  end
-  call('ZADD', index, unpack(scored))
-  requests[request.token], is_empty, is_changed = request, false, true
+  for _, member in ipairs(members_of(request)) do add(member) end
+  requests[request.token], is_empty, latest_expiry = request, false, math.max(latest_expiry, request.expiry)
+end
+
+-- After an erasure: whether the header is all that is left.
+local function has_emptied()
+  is_empty = is_empty or (latest_expiry == 0 and read('ZCARD') == 1)
+  return is_empty
 end
 
 local function expire(key, expiry)
   if expiry < FOREVER then call('PEXPIREAT', key, string.format('%d', expiry)) else call('PERSIST', key) end
 end
 
--- Makes the index last as long as its last request, or as its numbers are ahead of the clock.
+-- Deletes the index with its last request, unless its numbers are ahead of the clock.
 local function close_index()
-  if not is_changed then return end
-  local latest = final('#')
-  if not latest and last_number < now_us then
+  if latest_expiry == 0 and not has_erased then return end
+  if has_emptied() and last_number < now_us then
     return call('DEL', index)
   end
-  local current = HEADER .. digits(last_number)
-  if current ~= header then
-    call('ZADD', index, '0', current)
-    if header then call('ZREM', index, header) end
+  local before = horizon
+  if has_erased_forever or is_empty then
+    local latest = final('#')
+    horizon, latest_expiry = 0, latest and tonumber(latest:sub(2, 17)) or math.floor(last_number / 1000) + 1
   end
-  expire(index, math.max(latest and tonumber(latest:sub(2, 17)) or 0, math.floor(last_number / 1000) + 1))
+  if latest_expiry > horizon then horizon = math.min(latest_expiry + (is_empty and 0 or 1000), FOREVER) end
+  local current = HEADER .. digits(last_number) .. digits(horizon)
+  if current ~= header then
+    add(current)
+    removals[#removals + 1] = header
+  end
+  flush()
+  if horizon ~= before then expire(index, horizon) end
 end

@@ -1,0 +1,67 @@
+<?php
+
+declare(strict_types=1);
+
+namespace BatonBench;
+
+use Baton\FlockMutex;
+use Baton\Locks;
+use Baton\Mutex;
+use Baton\RedisMutex;
+use Closure;
+
+/** A lock to measure, as plain data that each process makes its own lock from. */
+final class Contender
+{
+    private const LOCAL_PEERS = ['flock()', 'sysvsem', 'php-lock', 'php-lock, timed', 'Symfony', 'sync'];
+
+    /**
+     * @param int $port Of the Redis; 0 for a local lock.
+     * @param string $url Baton's way to that Redis, if not the plain one.
+     */
+    public function __construct(
+        public readonly string $label,
+        private readonly int $port = 0,
+        private readonly string $url = '',
+        private readonly string $name = 'goods:1',
+    ) {
+    }
+
+    /** @return list<self> */
+    public static function each(int $port, string ...$labels): array
+    {
+        return array_map(static fn (string $label): self => new self($label, $port), array_values($labels));
+    }
+
+    /**
+     * Swoole's and PECL sync's locks, where they are loaded. Neither is freed by a SIGKILL.
+     *
+     * @return list<self>
+     */
+    public static function optional(): array
+    {
+        $loaded = array_filter(['Swoole' => extension_loaded('swoole'), 'sync' => extension_loaded('sync')]);
+        return self::each(0, ...array_keys($loaded));
+    }
+
+    /** A function that runs code under the lock. */
+    public function synchronizer(): Closure
+    {
+        Peers::load();
+        $path = getenv('BATON_SCRATCH') . "/$this->name.lock";
+        $url = $this->url ?: "redis://127.0.0.1:$this->port";
+        return match (true) {
+            $this->label === 'Mutex' => (new Mutex($this->name))->synchronized(...),
+            $this->label === 'Mutex, fair' => (new Mutex($this->name, fair: true))->synchronized(...),
+            $this->label === 'FlockMutex' => (new FlockMutex($path))->synchronized(...),
+            $this->label === 'FlockMutex, stream' => (new FlockMutex(fopen($path, 'c')))->synchronized(...),
+            $this->label === 'Baton\Locks' => (new Locks())->lock($this->name)->synchronized(...),
+            $this->label === 'Symfony on Baton' => Peers::symfony(new \Baton\Symfony\BatonStore(), $this->name),
+            $this->label === 'Laravel on Baton' => Peers::laravel($this->port, $this->name, bridged: true),
+            $this->label === 'Swoole' => Peers::swoole(),
+            str_starts_with($this->label, 'RedisMutex') => (new RedisMutex($url, $this->name))->synchronized(...),
+            $this->port === 0 && in_array($this->label, self::LOCAL_PEERS, true) => Peers::local($this->label, $path),
+            default => Peers::redis($this->label, $this->port, $this->name),
+        };
+    }
+}
