@@ -23,7 +23,8 @@ jobs:
       # The tests kill processes, whose orphans something has to reap.
       options: --init
     steps:
-      - run: apt-get update -qq && apt-get install -qq --no-install-recommends ca-certificates curl bzip2
+      # Without git, checkout downloads `git archive`, which is only the Composer library.
+      - run: apt-get update -qq && apt-get install -qq --no-install-recommends ca-certificates curl bzip2 git
       - uses: actions/checkout@v4
         with:
           persist-credentials: false

@@ -39,6 +39,8 @@ jobs:
         runner: [ubuntu-24.04, ubuntu-24.04-arm]
     container: php:${{ matrix.php }}-${{ matrix.variant }}-bookworm
     steps:
+      # Without git, checkout downloads `git archive`, which is only the Composer library.
+      - run: apt-get update -qq && apt-get install -qq --no-install-recommends git
       - uses: actions/checkout@v4
         with:
           persist-credentials: false
@@ -69,7 +71,7 @@ jobs:
       DEBIAN_FRONTEND: noninteractive
       DEBEMAIL: ${{ github.repository_owner }}@users.noreply.github.com
     steps:
-      - run: apt-get update -qq && apt-get install -qq --no-install-recommends ca-certificates curl
+      - run: apt-get update -qq && apt-get install -qq --no-install-recommends ca-certificates curl git
       - uses: actions/checkout@v4
         with:
           persist-credentials: false
