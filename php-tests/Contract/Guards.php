@@ -58,6 +58,19 @@ trait Guards
                     self::fail('This would run unlocked');
                 }
             },
+            function () use ($lock) {
+                $lock->acquire() ?: self::fail();
+            },
+            fn () => !(new class ($lock) {
+                public function __construct(private $lock)
+                {
+                }
+
+                public function acquire(): Guard
+                {
+                    return $this->lock->acquire();
+                }
+            })->acquire(),
             fn () => !$lock->acquire(0),
             fn () => $lock->acquire() && true,
             fn () => $lock->acquire() ? 1 : 0,

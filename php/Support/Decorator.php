@@ -36,7 +36,6 @@ abstract class Decorator implements Lock
         return $this->lock->trySynchronized($code, $otherwise);
     }
 
-    #[\NoDiscard('the lock is released as soon as the Guard is destroyed')]
     public function acquire(?float $timeout = null): Guard
     {
         $this->enter($timeout);

@@ -227,6 +227,13 @@ bool baton_result_is_discarded(const zend_execute_data *call)
 					continue;
 				}
 				return false;
+			case ZEND_VERIFY_RETURN_TYPE:
+				continue;
+			case ZEND_RETURN:
+				/* A wrapper's acquire() is held to the same rule. */
+				return caller->func->common.function_name
+					&& zend_string_equals_literal(caller->func->common.function_name, "acquire")
+					&& baton_result_is_discarded(caller);
 			case ZEND_CAST:
 				return user->extended_value == _IS_BOOL;
 			default:

@@ -23,6 +23,7 @@ pub fn text(bytes: &[u8]) -> String {
 
 pub fn seconds(seconds: f64) -> String {
     match seconds {
+        0.0 => "-".into(),
         ..0.001 => format!("{:.0} µs", seconds * 1e6),
         ..1.0 => format!("{:.0} ms", seconds * 1e3),
         ..100.0 => format!("{seconds:.1} s"),
@@ -33,7 +34,11 @@ pub fn seconds(seconds: f64) -> String {
 }
 
 pub fn time(time: Option<Duration>) -> String {
-    time.map(|time| seconds(time.as_secs_f64())).unwrap_or_default()
+    // The table's clock is no finer.
+    let show = |time: Duration| {
+        if time.as_millis() < 5 { "<5 ms".into() } else { seconds(time.as_secs_f64()) }
+    };
+    time.map(show).unwrap_or_default()
 }
 
 pub fn mode(party: &Party) -> String {

@@ -10,7 +10,7 @@ use std::time::Duration;
 use super::alert::{Alert, AlertKind, Alerts};
 use super::sheet::{Class, Counter, SHARDS, Shard, Sheet};
 use super::status::Process;
-use crate::error::{Error, Kind, quote};
+use crate::error::{Error, Kind, Result, quote};
 use crate::lock::Part;
 use crate::os;
 use crate::settings::Settings;
@@ -232,12 +232,13 @@ impl Meter {
         if self.sheet.as_ref().is_some_and(Sheet::is_current) {
             return;
         }
-        let attached = Sheet::attach(settings);
-        if attached.as_ref().is_err_and(|error| error.kind() == Kind::Stalled) {
-            self.check_sheet_at = now + CHECK_SHEET_EVERY / 10;
-        }
-        (self.sheet, self.batch, self.edition) =
-            (attached.ok(), Batch::default(), self.edition + 1);
+        // Each try waits a little for another process that is making the file.
+        let is_settled = |attached: &Result<Sheet>| {
+            attached.as_ref().err().is_none_or(|it| it.kind() != Kind::Stalled)
+        };
+        let attached =
+            (0..10).map(|_| Sheet::attach(settings)).find(is_settled).and_then(Result::ok);
+        (self.sheet, self.batch, self.edition) = (attached, Batch::default(), self.edition + 1);
         self.shard = os::random() as usize % SHARDS;
     }
 
