@@ -16,15 +16,21 @@ final class Chart
     /** @param array<string, float> $bars */
     public function panel(string $title, string $unit, array $bars): self
     {
-        $left = 15 + $this->panels % 2 * self::PANEL_WIDTH;
-        $top = 25 + intdiv($this->panels++, 2) * self::PANEL_HEIGHT;
+        $left = 15 + ( ( $this->panels % 2 ) * self::PANEL_WIDTH );
+        $top = 25 + ( intdiv($this->panels++, 2) * self::PANEL_HEIGHT );
         $this->text($left, $top, $title, 'font-weight="bold"');
         $unit === '/s' ? arsort($bars) : asort($bars);
         foreach (array_keys(array_slice($bars, 0, 6)) as $row => $label) {
-            [$y, $width] = [$top + 12 + 22 * $row, max(1, (int) round(225 * $bars[$label] / max($bars)))];
+            [$y, $width] = [$top + 12 + ( 22 * $row ), max(1, (int) round(( 225 * $bars[$label] ) / max($bars)))];
             $colour = str_contains($label, 'Mutex') ? '#d9480f' : '#adb5bd';
             $this->text($left + 95, $y + 13, $label, 'text-anchor="end"');
-            $this->shapes .= sprintf('<rect x="%d" y="%d" width="%d" height="17" fill="%s"/>', $left + 102, $y, $width, $colour);
+            $this->shapes .= sprintf(
+                '<rect x="%d" y="%d" width="%d" height="17" fill="%s"/>',
+                $left + 102,
+                $y,
+                $width,
+                $colour,
+            );
             $this->text($left + 108 + $width, $y + 13, Report::format($bars[$label], $unit));
         }
         return $this;

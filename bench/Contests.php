@@ -15,14 +15,19 @@ final class Contests
     private const REDIS = ['RedisMutex', 'php-lock', 'Symfony', 'Laravel', 'SET NX, 1 ms'];
     private const BUSY = ['Turns' => '/s', 'p99 wait' => 'ns', 'Longest wait' => 'ns'];
 
-    public function __construct(private readonly Measure $measure, private readonly Report $report)
-    {
+    public function __construct(
+        private readonly Measure $measure,
+        private readonly Report $report,
+    ) {
     }
 
     public function uncontended(): void
     {
         $labels = ['Mutex', 'FlockMutex', 'FlockMutex, stream', 'flock()', 'sysvsem', 'php-lock', 'Symfony'];
-        $contenders = [...Contender::each(0, ...$labels, ...['Baton\Locks', 'Symfony on Baton']), ...Contender::optional()];
+        $contenders = [
+            ...Contender::each(0, ...$labels, ...['Baton\Locks', 'Symfony on Baton']),
+            ...Contender::optional(),
+        ];
         [$measure, $fpm] = [$this->measure, new Fpm()];
         $rows = self::rows($contenders, static fn (Contender $contender): array => [
             $measure->alone($contender->synchronizer()),
@@ -36,20 +41,29 @@ final class Contests
         [$id, $directory] = [0, getenv('BATON_SCRATCH')];
         $code = static function (): void {
         };
-        $this->report->table(__FUNCTION__, 'A new name each time', ['Time' => 'ns'], [
-            'Mutex' => [$this->measure->loop(static function (int $count) use (&$id, $code): void {
-                for ($end = $id + $count; $id < $end; $id++) {
-                    (new Mutex("goods:$id"))->synchronized($code);
-                }
-            })],
-            'fopen() and flock()' => [$this->measure->loop(static function (int $count) use (&$id, $code, $directory): void {
-                for ($end = $id + $count; $id < $end; $id++) {
-                    flock($file = fopen("$directory/goods-$id.lock", 'c'), LOCK_EX);
-                    $code();
-                    fclose($file);
-                }
-            })],
-        ]);
+        $this->report->table(
+            __FUNCTION__,
+            'A new name each time',
+            ['Time' => 'ns'],
+            [
+                'Mutex' => [$this->measure->loop(static function (int $count) use (&$id, $code): void {
+                    for ($end = $id + $count; $id < $end; $id++) {
+                        ( new Mutex("goods:$id") )->synchronized($code);
+                    }
+                })],
+                'fopen() and flock()' => [$this->measure->loop(static function (int $count) use (
+                    &$id,
+                    $code,
+                    $directory,
+                ): void {
+                    for ($end = $id + $count; $id < $end; $id++) {
+                        flock($file = fopen("$directory/goods-$id.lock", 'c'), LOCK_EX);
+                        $code();
+                        fclose($file);
+                    }
+                })],
+            ],
+        );
     }
 
     public function hammered(): void
@@ -59,7 +73,12 @@ final class Contests
             $outcome = $this->measure->contended($contender, new Load(8, 2 * $this->measure->scale));
             return [$outcome->perSecond, $outcome->longestWait];
         });
-        $this->report->table(__FUNCTION__, '8 processes, no hold, no pause', ['Turns' => '/s', 'Longest wait' => 'ns'], $rows);
+        $this->report->table(
+            __FUNCTION__,
+            '8 processes, no hold, no pause',
+            ['Turns' => '/s', 'Longest wait' => 'ns'],
+            $rows,
+        );
     }
 
     public function busy(): void
@@ -105,22 +124,30 @@ final class Contests
             $contender->label === 'Laravel' ? 1 : 5,
             fn (): float => $this->measure->contended($contender, new Load(50, 0, hold: 1000))->time,
         )]);
-        $this->report->table(__FUNCTION__, 'On Redis: 50 buyers at once, 1 ms hold', ['Until all are served' => 'ns'], $rows);
+        $this->report->table(
+            __FUNCTION__,
+            'On Redis: 50 buyers at once, 1 ms hold',
+            ['Until all are served' => 'ns'],
+            $rows,
+        );
     }
 
     public function uncontendedOnRedis(): void
     {
         $redis = Redis::shared();
         $used = static fn (): array => [
-            ($redis->info('used_cpu_user') + $redis->info('used_cpu_sys')) * 1e9,
+            ( $redis->info('used_cpu_user') + $redis->info('used_cpu_sys') ) * 1e9,
             (int) $redis->info('total_commands_processed'),
         ];
         $contenders = Contender::each($redis->port, ...self::REDIS, ...['Laravel on Baton']);
         $rows = self::rows($contenders, function (Contender $contender) use ($used): array {
             $time = $this->measure->alone($synchronized = $contender->synchronizer());
-            [$before, $count] = [$used(), (int) (5000 * $this->measure->scale)];
+            [$before, $count] = [$used(), (int) ( 5000 * $this->measure->scale )];
             array_map(static fn (): mixed => $synchronized('time'), range(1, $count));
-            return [$time, ...array_map(static fn (float $now, float $then): float => ($now - $then) / $count, $used(), $before)];
+            return [
+                $time,
+                ...array_map(static fn (float $now, float $then): float => ( $now - $then ) / $count, $used(), $before),
+            ];
         });
         $columns = ['Time' => 'ns', "Redis's CPU" => 'ns', 'Commands, with those in scripts' => ''];
         $this->report->table(__FUNCTION__, 'On Redis: one process, an empty closure', $columns, $rows);

@@ -14,8 +14,9 @@ use function BatonExamples\inParallel;
 final class Measure
 {
     /** @param float $scale Shortens or lengthens every measurement. */
-    public function __construct(public readonly float $scale)
-    {
+    public function __construct(
+        public readonly float $scale,
+    ) {
     }
 
     /** The nanoseconds of one call of $synchronized around an empty closure. */
@@ -40,10 +41,10 @@ final class Measure
         $time = static function (int $count) use ($loop): float {
             $start = hrtime(true);
             $loop($count);
-            return (hrtime(true) - $start) / $count;
+            return ( hrtime(true) - $start ) / $count;
         };
         $time(3);
-        $count = max(1, (int) (1e7 * $this->scale / $time(20)));
+        $count = max(1, (int) ( ( 1e7 * $this->scale ) / $time(20) ));
         return self::quantile(array_map(static fn (): float => $time($count), range(1, 25)), 0.5);
     }
 
@@ -52,7 +53,12 @@ final class Measure
         // Swoole's lock must exist before the fork.
         $inherited = $contender->label === 'Swoole' ? $contender->synchronizer() : null;
         $counter = new Counter();
-        $turns = inParallel($load->processes, static function () use ($contender, $inherited, $load, $counter): Closure {
+        $turns = inParallel($load->processes, static function () use (
+            $contender,
+            $inherited,
+            $load,
+            $counter,
+        ): Closure {
             $synchronized = $inherited ?? $contender->synchronizer();
             $synchronized('time');
             return static fn (): Turns => $load->run($synchronized, $counter);
@@ -77,7 +83,7 @@ final class Measure
     /** The median of what $measure returns in several runs. */
     public function median(int $runs, Closure $measure): float
     {
-        return self::quantile(array_map($measure, range(1, max(1, (int) ($runs * $this->scale)))), 0.5);
+        return self::quantile(array_map($measure, range(1, max(1, (int) ( $runs * $this->scale )))), 0.5);
     }
 
     /** @param list<int|float> $values */

@@ -25,7 +25,7 @@ final class Peers
         $redis = new \Redis();
         $redis->connect('127.0.0.1', $port);
         return match ($peer) {
-            'php-lock' => (new \malkusch\lock\mutex\PHPRedisMutex([$redis], $name, self::SECONDS))->synchronized(...),
+            'php-lock' => ( new \malkusch\lock\mutex\PHPRedisMutex([$redis], $name, self::SECONDS) )->synchronized(...),
             'Symfony' => self::symfony(new \Symfony\Component\Lock\Store\RedisStore($redis), $name),
             'Laravel' => self::laravel($port, $name),
             default => self::setNx($redis, $name),
@@ -37,8 +37,8 @@ final class Peers
         self::load();
         $file = fopen($path, 'c') ?: throw new \RuntimeException("Cannot open $path");
         return match ($peer) {
-            'php-lock' => (new \malkusch\lock\mutex\FlockMutex($file))->synchronized(...),
-            'php-lock, timed' => (new \malkusch\lock\mutex\FlockMutex($file, self::SECONDS))->synchronized(...),
+            'php-lock' => ( new \malkusch\lock\mutex\FlockMutex($file) )->synchronized(...),
+            'php-lock, timed' => ( new \malkusch\lock\mutex\FlockMutex($file, self::SECONDS) )->synchronized(...),
             'Symfony' => self::symfony(new \Symfony\Component\Lock\Store\FlockStore(dirname($path)), basename($path)),
             'sysvsem' => self::semaphore($path),
             'sync' => self::around(new \SyncMutex('baton-bench')),
@@ -52,7 +52,7 @@ final class Peers
 
     public static function symfony(\Symfony\Component\Lock\PersistingStoreInterface $store, string $name): Closure
     {
-        $lock = (new \Symfony\Component\Lock\LockFactory($store))->createLock($name);
+        $lock = ( new \Symfony\Component\Lock\LockFactory($store) )->createLock($name);
         return static function (callable $code) use ($lock): void {
             $lock->acquire(true);
             try {
@@ -104,7 +104,7 @@ final class Peers
     private static function semaphore(string $path): Closure
     {
         $semaphore = sem_get(ftok($path, 'b')) ?: throw new \RuntimeException('No semaphore');
-                return static function (callable $code) use ($semaphore): void {
+        return static function (callable $code) use ($semaphore): void {
             sem_acquire($semaphore);
             $code();
             sem_release($semaphore);

@@ -28,12 +28,14 @@ inParallel(8, static fn (): \Closure => static function () use ($url, $connect):
         $points = (int) $redis->get('example:points');
         usleep(300);
         $redis->multi();
-        $redis->set('example:points', (string) ($points + 1));
+        $redis->set('example:points', (string) ( $points + 1 ));
         return (bool) $redis->exec();
     };
     $lock = new RedisMutex($url, 'example:points');
     for ($i = 0; $i < 25; $i++) {
-        isUnlocked() ? $addPoint() : $lock->optimistic(static fn (): bool => $addPoint() ?: throw new ConflictException());
+        isUnlocked()
+            ? $addPoint()
+            : $lock->optimistic(static fn (): bool => $addPoint() ?: throw new ConflictException());
     }
 });
 

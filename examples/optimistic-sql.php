@@ -26,8 +26,10 @@ inParallel(8, static fn (): \Closure => static function (): void {
     };
     $lock = new Mutex('example:wallet:1');
     for ($i = 0; $i < 25; $i++) {
-        isUnlocked() ? $addPoint() : $lock->optimistic(static fn (): bool => $addPoint() ?: throw new ConflictException());
+        isUnlocked()
+            ? $addPoint()
+            : $lock->optimistic(static fn (): bool => $addPoint() ?: throw new ConflictException());
     }
 });
 
-report('Points', (new Database())->number('SELECT points FROM baton_wallets'), 200);
+report('Points', ( new Database() )->number('SELECT points FROM baton_wallets'), 200);

@@ -27,20 +27,32 @@ final class BoundaryTest extends TestCase
             self::assertThrows(\ValueError::class, '($name)', fn () => new RedisMutex('redis://127.0.0.1', $name));
         }
         foreach ([0, -1, NAN, INF] as $ttl) {
-            self::assertThrows(\ValueError::class, '($ttl)', fn () => new RedisMutex('redis://127.0.0.1', 'a', ttl: $ttl));
+            self::assertThrows(
+                \ValueError::class,
+                '($ttl)',
+                fn () => new RedisMutex('redis://127.0.0.1', 'a', ttl: $ttl),
+            );
         }
         self::assertThrows(\ValueError::class, 'must start with', fn () => new RedisMutex('127.0.0.1', 'a'));
         self::assertThrows(\TypeError::class, 'must be of type string, array given', fn () => new Mutex([]));
         self::assertThrows(\ValueError::class, '($maxWaiters)', fn () => new Mutex('a', maxWaiters: -1));
         self::assertThrows(\ValueError::class, '($retries)', fn () => new Mutex('a', retries: PHP_INT_MAX));
-        self::assertThrows(\TypeError::class, 'Argument #2', fn () => all(new Mutex('a'), $this->createMock(Lock::class)));
+        self::assertThrows(
+            \TypeError::class,
+            'Argument #2',
+            fn () => all(new Mutex('a'), $this->createMock(Lock::class)),
+        );
     }
 
     public function testArgumentsAreCoercedUnlessTypesAreStrict()
     {
-        $guard = (new Mutex(4711, '1.5', 1))->acquire();
+        $guard = ( new Mutex(4711, '1.5', 1) )->acquire();
         self::assertFalse(isFree(new Mutex('4711')));
-        self::assertThrows(\TypeError::class, 'int given', fn () => eval('declare(strict_types=1); new Baton\Mutex(1);'));
+        self::assertThrows(
+            \TypeError::class,
+            'int given',
+            fn () => eval('declare(strict_types=1); new Baton\Mutex(1);'),
+        );
     }
 
     public function testConstructorSkippedOrCalledTwice()
@@ -94,8 +106,9 @@ final class BoundaryTest extends TestCase
         $make = fn () => new class ($lock) {
             public static $count = 0;
 
-            public function __construct(private Lock $lock)
-            {
+            public function __construct(
+                private Lock $lock,
+            ) {
             }
 
             public function __destruct()
@@ -127,7 +140,7 @@ final class BoundaryTest extends TestCase
 
     public function testGuardMayBeReleasedFromAnotherFiber()
     {
-        $guard = ($lock = new Mutex('handed'))->acquire();
+        $guard = ( $lock = new Mutex('handed') )->acquire();
         asStranger($guard->release(...));
         self::assertTrue(isFree($lock));
     }
@@ -135,18 +148,24 @@ final class BoundaryTest extends TestCase
     public function testNestingTenThousandDeep()
     {
         $nest = function ($depth) use (&$nest) {
-            return $depth ? (new Mutex('deep:' . $depth % 5000))->synchronized(fn () => $nest($depth - 1) + 1) : 0;
+            return $depth
+                ? ( new Mutex('deep:' . ( $depth % 5000 )) )->synchronized(fn () => $nest($depth - 1) + 1)
+                : 0;
         };
-        self::assertSame([10000, true], [$nest(10000), isFree((new Mutex('deep'))->wide())]);
+        self::assertSame([10000, true], [$nest(10000), isFree(( new Mutex('deep') )->wide())]);
     }
 
     public function testEndlessRecursionIsAnErrorNotACrash()
     {
         $child = $this->spawn(function () {
             $nest = function () use (&$nest) {
-                (new Mutex('endless'))->synchronized($nest);
+                ( new Mutex('endless') )->synchronized($nest);
             };
-            say([thrown($nest) instanceof \Error, asStranger(fn () => thrown($nest)) instanceof \Error, isFree(new Mutex('endless'))]);
+            say([
+                thrown($nest) instanceof \Error,
+                asStranger(fn () => thrown($nest)) instanceof \Error,
+                isFree(new Mutex('endless')),
+            ]);
         });
         self::assertSame([true, true, true], $child->next());
     }
@@ -156,7 +175,7 @@ final class BoundaryTest extends TestCase
         $path = scratch() . '/lock';
         $child = $this->spawn(function () use ($path) {
             $lose = function ($exits) use ($path) {
-                $guard = (new FlockMutex($path))->acquire();
+                $guard = ( new FlockMutex($path) )->acquire();
                 unlink($path) && touch($path) && $exits && exit(3);
             };
             say(get_class(thrown(fn () => $lose(false))));
@@ -168,7 +187,11 @@ final class BoundaryTest extends TestCase
     public function testExceptionsAreOrdinaryOnes()
     {
         $exception = new LockLostException('made', 3, $previous = new \Exception());
-        self::assertSame([null, $previous, __FILE__], [$exception->getResult(), $exception->getPrevious(), $exception->getFile()]);
+        self::assertSame([null, $previous, __FILE__], [
+            $exception->getResult(),
+            $exception->getPrevious(),
+            $exception->getFile(),
+        ]);
         self::assertInstanceOf(\RuntimeException::class, $exception);
     }
 }

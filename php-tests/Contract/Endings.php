@@ -34,7 +34,10 @@ trait Endings
     public function testExitKeepsItsStatusAndCannotBeCaught()
     {
         $at = $this->at;
-        self::assertSame(7, $this->spawn(fn () => thrown(fn () => $at->lock()->synchronized(fn () => exit(7))))->wait());
+        self::assertSame(
+            7,
+            $this->spawn(fn () => thrown(fn () => $at->lock()->synchronized(fn () => exit(7))))->wait(),
+        );
     }
 
     public function testDestroyedFiberReleases()
@@ -64,7 +67,7 @@ trait Endings
                 for (say(); true;) {
                     $at->mortal('n' . rand(0, 3))->synchronized(fn () => $at->mortal('x')->synchronized(fn () => 1));
                 }
-            }
+            },
         );
         for ($round = 0; $round < 4; $round++) {
             $workers = array_map($start, range(1, 5));

@@ -15,7 +15,13 @@ trait Hierarchy
     {
         $at = $this->at;
         $this->holder(fn () => $at->lock('jy:order')->wide());
-        $expected = ['jy:order' => false, 'jy:order:goods:3' => false, 'jy:order:' => false, 'jy:orders' => true, 'jy' => true];
+        $expected = [
+            'jy:order' => false,
+            'jy:order:goods:3' => false,
+            'jy:order:' => false,
+            'jy:orders' => true,
+            'jy' => true,
+        ];
         foreach ($expected as $name => $isFree) {
             self::assertSame($isFree, isFree($at->lock($name)), $name);
         }
@@ -41,7 +47,10 @@ trait Hierarchy
     public function testWideReaderAdmitsOnlyReaders()
     {
         $guard = $this->at->lock('order')->wide()->shared()->acquire();
-        self::assertSame([true, false], [isFree($this->at->lock('order:1')->shared()), isFree($this->at->lock('order:1'))]);
+        self::assertSame([true, false], [
+            isFree($this->at->lock('order:1')->shared()),
+            isFree($this->at->lock('order:1')),
+        ]);
         self::assertRefuses(DeadlockException::class, 'upgrade', $this->at->lock('order:1'));
     }
 
@@ -79,11 +88,14 @@ trait Hierarchy
         $at = $this->at;
         $this->race(6, function () use ($at) {
             for ($i = 0; $i < 100; $i++) {
-                $file = $at->file('count' . $i % 2);
-                $lock = rand(0, 4) ? $at->lock('order:' . $i % 2) : $at->lock('order')->wide();
+                $file = $at->file('count' . ( $i % 2 ));
+                $lock = rand(0, 4) ? $at->lock('order:' . ( $i % 2 )) : $at->lock('order')->wide();
                 $lock->synchronized(fn () => increment($file, 1));
             }
         });
-        self::assertSame(['300', '300'], [file_get_contents($at->file('count0')), file_get_contents($at->file('count1'))]);
+        self::assertSame(['300', '300'], [
+            file_get_contents($at->file('count0')),
+            file_get_contents($at->file('count1')),
+        ]);
     }
 }

@@ -20,7 +20,10 @@ trait Patterns
         self::assertRefuses(TimeoutException::class, 'b', $both, 0.05);
         self::assertTrue(isFree($at->lock('a')));
         self::release($holder);
-        self::assertSame([false, false], $both->synchronized(fn () => [isFree($at->lock('a')), isFree($at->lock('b'))]));
+        self::assertSame(
+            [false, false],
+            $both->synchronized(fn () => [isFree($at->lock('a')), isFree($at->lock('b'))]),
+        );
         self::assertTrue(isFree($both));
     }
 
@@ -40,7 +43,9 @@ trait Patterns
     {
         $at = $this->at;
         $outer = $at->lock('a')->acquire();
-        $inner = all($at->lock('a'), all($at->lock('b'), $at->lock('b')->shared()), $at->lock('c')->shared())->acquire(0);
+        $inner = all($at->lock('a'), all($at->lock('b'), $at->lock('b')->shared()), $at->lock('c')->shared())->acquire(
+            0,
+        );
         $outer->release();
         self::assertFalse(isFree($at->lock('a')) || isFree($at->lock('b')->shared()));
         self::assertTrue(isFree($at->lock('c')->shared()));
@@ -65,7 +70,10 @@ trait Patterns
                 $seen[] = isFree($lock) ? 'free' : 'locked';
                 return array_shift($answers);
             };
-            return [$lock->check($check)->then(fn (Guard $guard) => $guard->isHeld() ? 'ran' : '', ...$otherwise), ...$seen];
+            return [
+                $lock->check($check)->then(fn (Guard $guard) => $guard->isHeld() ? 'ran' : '', ...$otherwise),
+                ...$seen,
+            ];
         };
         self::assertSame(['ran', 'free', 'locked'], $run([true, 1]));
         self::assertSame([false, 'free'], $run([false]));
@@ -91,7 +99,11 @@ trait Patterns
         self::assertSame('done', $lock->optimistic($attempt, tries: 2));
         self::assertSame([true, true, false, false], $seen);
         self::assertTrue($lock->optimistic(fn () => isFree($lock)));
-        self::assertThrows(\DomainException::class, '', fn () => $lock->optimistic(fn () => throw new \DomainException()));
+        self::assertThrows(
+            \DomainException::class,
+            '',
+            fn () => $lock->optimistic(fn () => throw new \DomainException()),
+        );
     }
 
     public function testOptimisticGivesUpWhenTimeRunsOut()

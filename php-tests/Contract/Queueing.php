@@ -35,10 +35,13 @@ trait Queueing
     {
         $at = $this->at;
         $guard = $at->lock()->acquire();
-        $waiters = array_map(fn () => $this->waiter(
-            $at->lock(),
-            fn () => $at->lock()
-        ), range(1, 20));
+        $waiters = array_map(
+            fn () => $this->waiter(
+                $at->lock(),
+                fn () => $at->lock(),
+            ),
+            range(1, 20),
+        );
         $guard->release();
         foreach ($waiters as $waiter) {
             self::assertSame('in', $waiter->next());
@@ -97,7 +100,7 @@ trait Queueing
     {
         [$lock, $loop, $order] = [$this->at->fair(), new Scheduler(), new \ArrayObject()];
         foreach (range(1, 20) as $number) {
-            $loop->go(fn () => $lock->synchronized(fn () => $loop->sleep(0.001) ?? $order[] = $number));
+            $loop->go(fn () => $lock->synchronized(fn () => $loop->sleep(0.001) ?? ( $order[] = $number )));
         }
         $loop->run();
         self::assertSame(range(1, 20), (array) $order);
@@ -108,7 +111,11 @@ trait Queueing
         $at = $this->at;
         $this->race(4, function () use ($at) {
             for ($i = 0; $i < 50; $i++) {
-                $at->lock()->synchronized(fn ($guard) => file_put_contents($at->file('f'), "{$guard->fence()}\n", FILE_APPEND));
+                $at->lock()->synchronized(fn ($guard) => file_put_contents(
+                    $at->file('f'),
+                    "{$guard->fence()}\n",
+                    FILE_APPEND,
+                ));
             }
         });
         $fences = array_map('intval', file($at->file('f')));
@@ -117,7 +124,7 @@ trait Queueing
         self::assertCount(200, $fences);
         self::assertSame($sorted, $fences);
         $at->lock()->synchronized(
-            fn ($outer) => self::assertSame($outer->fence(), $at->lock()->synchronized(fn ($inner) => $inner->fence()))
+            fn ($outer) => self::assertSame($outer->fence(), $at->lock()->synchronized(fn ($inner) => $inner->fence())),
         );
     }
 
@@ -147,7 +154,11 @@ trait Queueing
         $lock = $this->at->lock(permits: 2);
         self::assertThrows(\LogicException::class, 'permits', $lock->shared(...));
         self::assertThrows(\LogicException::class, 'permits', $lock->wide(...));
-        self::assertThrows(\LogicException::class, 'permits', fn () => $lock->synchronized(fn ($guard) => $guard->fence()));
+        self::assertThrows(
+            \LogicException::class,
+            'permits',
+            fn () => $lock->synchronized(fn ($guard) => $guard->fence()),
+        );
         self::assertThrows(\ValueError::class, '($permits)', fn () => $this->at->lock(permits: 0));
     }
 
@@ -160,7 +171,9 @@ trait Queueing
         self::assertRefuses(QueueFullException::class, 'maxWaiters: 1', $at->lock(maxWaiters: 1), INF);
         self::assertRefuses(TimeoutException::class, '1 waiting', $at->lock(maxWaiters: 2), 0.02);
         $waiter->kill();
-        until(fn () => thrown(fn () => $at->lock(maxWaiters: 1)->synchronized('time', 0.01)) instanceof TimeoutException);
+        until(
+            fn () => thrown(fn () => $at->lock(maxWaiters: 1)->synchronized('time', 0.01)) instanceof TimeoutException,
+        );
     }
 
     public function testRetriesOutlastAFullQueueAndRunTheCodeOnce()

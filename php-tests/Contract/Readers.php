@@ -54,10 +54,14 @@ trait Readers
     {
         $at = $this->at;
         $torn = $this->race(6, function () use ($at) {
+            [$lock, $half] = [$at->lock(), $at->file('half')];
             for ($torn = $i = 0; $i < 100; $i++) {
-                $torn += rand(0, 2)
-                    ? $at->lock()->shared()->synchronized(fn () => usleep(1) ?? (int) is_file($at->file('half')))
-                    : $at->lock()->synchronized(fn () => touch($at->file('half')) && usleep(1) || !unlink($at->file('half')));
+                $guard = rand(0, 2) ? $lock->shared()->acquire() : $writer = $lock->acquire();
+                isset($writer) && touch($half);
+                usleep(1);
+                clearstatcache();
+                isset($writer) ? unlink($half) : $torn += (int) is_file($half);
+                unset($guard, $writer);
             }
             return $torn;
         });

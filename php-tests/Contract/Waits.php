@@ -21,7 +21,10 @@ trait Waits
         self::assertGreaterThanOrEqual(0.1, now() - $start);
         self::assertStringContainsString('goods', $message);
         self::assertStringContainsString("pid $holder->pid on " . gethostname(), $message);
-        self::assertMatchesRegularExpression($at->kind === 'flock' ? '/0 waiting/' : '/Holder.php:\d+\), 0 w/', $message);
+        self::assertMatchesRegularExpression(
+            $at->kind === 'flock' ? '/0 waiting/' : '/Holder.php:\d+\), 0 w/',
+            $message,
+        );
     }
 
     public function testTimeoutComesFromTheCallThenTheLockThenTheSetting()
@@ -39,8 +42,11 @@ trait Waits
         $at = $this->at;
         $guard = $at->lock()->acquire();
         $waiter = $this->spawn(function () use ($at) {
-            $cpu = fn ($use) => $use['ru_utime.tv_sec'] + $use['ru_stime.tv_sec']
-                + ($use['ru_utime.tv_usec'] + $use['ru_stime.tv_usec']) / 1e6;
+            $cpu = fn ($use) => (
+                $use['ru_utime.tv_sec']
+                + $use['ru_stime.tv_sec']
+                + ( ( $use['ru_utime.tv_usec'] + $use['ru_stime.tv_usec'] ) / 1e6 )
+            );
             $before = $cpu(getrusage());
             say($at->lock()->synchronized(fn () => $cpu(getrusage()) - $before, INF));
         });
@@ -81,7 +87,7 @@ trait Waits
         $leaver = $this->waiter($at->lock(), function () use ($at, $how) {
             if (str_contains($how, 'handler')) {
                 pcntl_async_signals(true);
-                pcntl_signal(SIGTERM, fn () => $how[0] === 't' ? throw new \Exception('stop') : exit);
+                pcntl_signal(SIGTERM, fn () => $how[0] === 't' ? throw new \Exception('stop') : exit());
             }
             return $at->lock(timeout: $how === 'times out' ? 0.5 : INF);
         });

@@ -21,12 +21,16 @@ final class DeadlockTest extends TestCase
         $start = fn ($pair) => $this->spawn(
             function () use ($at, $pair) {
                 [$outer, $inner] = array_map(fn ($name) => $at->lock($name, permits: $name === 'pool' ? 2 : 1), $pair);
-                say(thrown(fn () => $outer->synchronized(function () use ($inner, $pair) {
-                    say();
-                    hear();
-                    $pair[1] === 'fiber' ? asStranger(fn () => $inner->synchronized('time')) : $inner->synchronized('time');
-                }))?->getMessage());
-            }
+                say(
+                    thrown(fn () => $outer->synchronized(function () use ($inner, $pair) {
+                        say();
+                        hear();
+                        $pair[1] === 'fiber'
+                            ? asStranger(fn () => $inner->synchronized('time'))
+                            : $inner->synchronized('time');
+                    }))?->getMessage(),
+                );
+            },
         );
         $processes = array_map($start, $pairs);
         array_map(fn ($process) => $process->next(), $processes);
@@ -64,8 +68,13 @@ final class DeadlockTest extends TestCase
         $this->race(12, function () use ($at) {
             for ($i = 0; $i < 25; $i++) {
                 $outer = rand(0, 9) ? $at->lock('a:' . rand(1, 5)) : $at->lock('a')->wide();
-                $outer->synchronized(fn () => $at->lock('b' . rand(1, 3))->shared()
-                    ->synchronized(fn () => $at->lock('c')->synchronized(fn () => increment($at->file('n'), $i ? 500 : 30000))));
+                $outer->synchronized(fn () => $at
+                    ->lock('b' . rand(1, 3))
+                    ->shared()
+                    ->synchronized(fn () => $at->lock('c')->synchronized(fn () => increment(
+                        $at->file('n'),
+                        $i ? 500 : 30000,
+                    ))));
             }
         });
         self::assertStringEqualsFile($at->file('n'), '300');
@@ -76,7 +85,10 @@ final class DeadlockTest extends TestCase
         foreach ([new Place('mutex'), new Place('redis', Redis::shared()->url())] as $at) {
             $guard = $at->lock()->shared()->acquire();
             $this->waiter($at->lock(), fn () => $at->lock());
-            self::assertSame(1, asStranger(fn () => $at->lock()->shared()->synchronized(fn () => 1, 5)));
+            self::assertSame(1, asStranger(fn () => $at
+                ->lock()
+                ->shared()
+                ->synchronized(fn () => 1, 5)));
         }
     }
 }

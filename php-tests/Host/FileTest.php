@@ -30,13 +30,15 @@ final class FileTest extends TestCase
 
     private function flockCommandGetsIt()
     {
-        return (new Process(['flock', '-n', $this->path, 'true']))->wait() === 0;
+        return ( new Process(['flock', '-n', $this->path, 'true']) )->wait() === 0;
     }
 
     public function testExcludesPhpsFlockAndTheFlockCommand()
     {
         [$lock, $stream] = [new FlockMutex($this->path), fopen($this->path, 'c')];
-        $lock->synchronized(fn () => self::assertFalse(flock($stream, LOCK_SH | LOCK_NB) || $this->flockCommandGetsIt()));
+        $lock->synchronized(fn () => self::assertFalse(
+            flock($stream, LOCK_SH | LOCK_NB) || $this->flockCommandGetsIt(),
+        ));
         self::assertTrue($this->flockCommandGetsIt() && flock($stream, LOCK_SH));
         self::assertSame([false, true], [isFree($lock), isFree($lock->shared())]);
         self::assertFalse(isFree(new FlockMutex($stream)));
@@ -47,14 +49,14 @@ final class FileTest extends TestCase
         file_put_contents($this->path, 'kept');
         symlink($this->path, "$this->path.symbolic");
         link($this->path, "$this->path.hard");
-        $guard = (new FlockMutex($this->path))->acquire();
+        $guard = ( new FlockMutex($this->path) )->acquire();
         $spellings = ["$this->path.symbolic", "$this->path.hard", "file://$this->path", new \SplFileInfo($this->path)];
         foreach ([...$spellings, fopen($this->path, 'r')] as $file) {
             self::assertFalse(isFree(new FlockMutex($file)));
-            self::assertSame(1, (new FlockMutex($file))->synchronized(fn () => 1, 0));
+            self::assertSame(1, ( new FlockMutex($file) )->synchronized(fn () => 1, 0));
         }
         self::assertStringEqualsFile($this->path, 'kept');
-        self::assertSame(1, (new FlockMutex(fopen(__FILE__, 'r')))->synchronized(fn () => 1));
+        self::assertSame(1, ( new FlockMutex(fopen(__FILE__, 'r')) )->synchronized(fn () => 1));
     }
 
     public function testRelativePathIsFixedAtConstruction()
@@ -93,13 +95,19 @@ final class FileTest extends TestCase
         foreach ($causes as $suffix => $cause) {
             self::assertRefuses(UnavailableException::class, $cause, new FlockMutex($this->path . $suffix));
         }
-        self::assertThrows(\LogicException::class, 'no fence', fn () => (new FlockMutex($this->path))->acquire()->fence());
+        self::assertThrows(
+            \LogicException::class,
+            'no fence',
+            fn () => (new FlockMutex($this->path))->acquire()->fence(),
+        );
     }
 
     public function testObeysOpenBasedir()
     {
         $path = $this->path;
-        $child = $this->spawn(fn () => ini_set('open_basedir', '/nowhere') . say(thrown(fn () => new FlockMutex($path))->getMessage()));
+        $child = $this->spawn(
+            fn () => ini_set('open_basedir', '/nowhere') . say(thrown(fn () => new FlockMutex($path))->getMessage()),
+        );
         self::assertStringContainsString('open_basedir', $child->next());
     }
 
@@ -118,10 +126,10 @@ final class FileTest extends TestCase
     public function testTimedWaitSleepsInTheKernelAndLeavesOneThread()
     {
         $path = $this->path;
-        $guard = (new FlockMutex($path))->acquire();
+        $guard = ( new FlockMutex($path) )->acquire();
         $child = $this->spawn(function () use ($path) {
             for ($i = 0; $i < 50; $i++) {
-                thrown(fn () => (new FlockMutex($path))->synchronized('time', 0.002));
+                thrown(fn () => ( new FlockMutex($path) )->synchronized('time', 0.002));
             }
             say(entries('/proc/self/task'));
             say(until(fn () => entries('/proc/self/task') === 1));
@@ -154,8 +162,14 @@ final class FileTest extends TestCase
         $path = $this->path;
         $this->race(4, function () use ($path) {
             for ($both = all(new FlockMutex("$path.1"), new FlockMutex("$path.2")), $i = 0; $i < 100; $i++) {
-                $both->synchronized(fn () => unlink("$path.1") && unlink("$path.2")
-                    && $both->synchronized(fn () => increment("$path.count")), 10);
+                $both->synchronized(
+                    fn () => (
+                        unlink("$path.1")
+                        && unlink("$path.2")
+                        && $both->synchronized(fn () => increment("$path.count"))
+                    ),
+                    10,
+                );
             }
         });
         self::assertStringEqualsFile("$path.count", '400');
@@ -184,8 +198,12 @@ final class FileTest extends TestCase
 
     public function testHolderLearnsThatAnotherProgramCouldEnter()
     {
-        $lose = fn ($file) => self::assertThrows(LockLostException::class, 'deleted or replaced', fn () => (new FlockMutex($file))
-            ->synchronized(fn () => unlink($this->path) && $this->flockCommandGetsIt()));
+        $lose = fn ($file) => self::assertThrows(
+            LockLostException::class,
+            'deleted or replaced',
+            fn () => (new FlockMutex($file))
+                ->synchronized(fn () => unlink($this->path) && $this->flockCommandGetsIt()),
+        );
         self::assertTrue($lose($this->path)->getResult());
         self::assertTrue($lose($stream = fopen($this->path, 'r'))->getResult());
         self::assertRefuses(UnavailableException::class, 'was deleted', new FlockMutex($stream));
@@ -195,7 +213,9 @@ final class FileTest extends TestCase
     {
         $before = entries('/proc/self/fd');
         for ($locks = [], $i = 0; $i < 100000; $i++) {
-            ($locks[$i % 2000] = new FlockMutex($path = getenv('BATON_SHM') . "/$i.lock"))->synchronized(fn () => unlink($path));
+            ( $locks[$i % 2000] = new FlockMutex($path = getenv('BATON_SHM') . "/$i.lock") )->synchronized(
+                fn () => unlink($path),
+            );
         }
         array_map(fn ($lock) => $lock->synchronized('time'), $locks);
         self::assertLessThanOrEqual($before + 16, entries('/proc/self/fd'));

@@ -36,12 +36,16 @@ final class TableTest extends TestCase
     public function testUncontendedLockMakesNoSystemCall()
     {
         $trace = "$this->directory/trace";
-        $child = $this->spawn(function () {
-            (new Mutex('warm-up'))->synchronized('time');
-            for ($i = 0; $i < 20000; $i++) {
-                (new Mutex("goods:$i"))->synchronized(fn () => null);
-            }
-        }, [], ['strace', '-o', $trace]);
+        $child = $this->spawn(
+            function () {
+                ( new Mutex('warm-up') )->synchronized('time');
+                for ($i = 0; $i < 20000; $i++) {
+                    ( new Mutex("goods:$i") )->synchronized(fn () => null);
+                }
+            },
+            [],
+            ['strace', '-o', $trace],
+        );
         self::assertSame(0, $child->wait(), $child->log());
         self::assertLessThan(3000, count(file($trace)));
     }
@@ -49,18 +53,25 @@ final class TableTest extends TestCase
     public function testProcessesThatStartTogetherMeetInOneTable()
     {
         $file = "$this->directory/count";
-        $this->race(16, fn () => (new Mutex('a'))->synchronized(fn () => increment($file, 100)), $this->ini);
+        $this->race(16, fn () => ( new Mutex('a') )->synchronized(fn () => increment($file, 100)), $this->ini);
         self::assertStringEqualsFile($file, '16');
         self::assertSame(0600, fileperms("$this->directory/table") & 0777);
     }
 
     public function testDefaultTableIsSmallAndOutsideTmp()
     {
-        $defaults = new Process([PHP_BINARY, '-n', '-d', 'extension=' . getenv('BATON_SCRATCH') . '/libbaton.so', '--ri', 'baton']);
+        $defaults = new Process([
+            PHP_BINARY,
+            '-n',
+            '-d',
+            'extension=' . getenv('BATON_SCRATCH') . '/libbaton.so',
+            '--ri',
+            'baton',
+        ]);
         $defaults->wait();
         self::assertStringContainsString('baton.table => /dev/shm/baton =>', $defaults->log());
         self::assertStringContainsString('Version => ' . phpversion('baton'), $defaults->log());
-        $guards = array_map(fn ($i) => (new Mutex(str_pad("held:$i", 1024)))->acquire(), range(1, 10000));
+        $guards = array_map(fn ($i) => ( new Mutex(str_pad("held:$i", 1024)) )->acquire(), range(1, 10000));
         self::assertFalse(isFree(new Mutex(str_pad('held:5000', 1024))));
         self::assertLessThan(30e6, filesize(ini_get('baton.table')));
     }
@@ -69,9 +80,10 @@ final class TableTest extends TestCase
     {
         self::needsRoot();
         self::needs(Fpm::binary(), 'an FPM binary for this PHP');
-        $guard = (new Mutex('private-tmp'))->acquire();
+        $guard = ( new Mutex('private-tmp') )->acquire();
         // The tests' own directory is all that it keeps of /tmp.
-        $private = 'cd $BATON_SCRATCH && mount -t tmpfs none /tmp && mkdir -p $BATON_SCRATCH'
+        $private =
+            'cd $BATON_SCRATCH && mount -t tmpfs none /tmp && mkdir -p $BATON_SCRATCH'
             . ' && mount -c --bind . $BATON_SCRATCH && exec "$@"';
         $fpm = new Fpm(wrapper: ['unshare', '-m', 'sh', '-c', $private, '-']);
         self::assertFalse($fpm->run(fn () => isFree(new Mutex('private-tmp'))));
@@ -93,7 +105,7 @@ final class TableTest extends TestCase
 
     public function testReadingTheTableDoesNotEndAHold()
     {
-        $guard = (new Mutex('backup'))->acquire();
+        $guard = ( new Mutex('backup') )->acquire();
         fclose(fopen(ini_get('baton.table'), 'r'));
         self::assertFalse($this->spawn(fn () => say(isFree(new Mutex('backup'))))->next());
     }
@@ -112,12 +124,16 @@ final class TableTest extends TestCase
     public function testRunningProcessesMoveToTheNewTable()
     {
         [$file, $table] = ["$this->directory/count", $this->ini['baton.table']];
-        $this->race(4, function () use ($file, $table) {
-            for ($i = 0; $i < 300; $i++) {
-                (new Mutex('a'))->synchronized(fn () => increment($file, 200));
-                $i % 100 === 50 && @unlink($table);
-            }
-        }, $this->ini);
+        $this->race(
+            4,
+            function () use ($file, $table) {
+                for ($i = 0; $i < 300; $i++) {
+                    ( new Mutex('a') )->synchronized(fn () => increment($file, 200));
+                    ( $i % 100 ) === 50 && @unlink($table);
+                }
+            },
+            $this->ini,
+        );
         self::assertStringEqualsFile($file, '1200');
     }
 
@@ -142,11 +158,13 @@ final class TableTest extends TestCase
     public function testFullTableIsACatchableErrorUntilEntriesAreFreed()
     {
         $child = $this->spawn(function () {
-            say(thrown(function () use (&$guards) {
-                for ($i = 0; true; $i++) {
-                    $guards[] = (new Mutex("n$i"))->acquire();
-                }
-            })->getMessage());
+            say(
+                thrown(function () use (&$guards) {
+                    for ($i = 0; true; $i++) {
+                        $guards[] = ( new Mutex("n$i") )->acquire();
+                    }
+                })->getMessage(),
+            );
             hear();
         }, $this->ini);
         self::assertStringContainsString('Raise baton.table_size', $child->next());
@@ -165,10 +183,14 @@ final class TableTest extends TestCase
     public function testNamesThatComeAndGoLeaveNothing()
     {
         $child = $this->spawn(function () {
-            (new Mutex('warm-up'))->synchronized('time');
+            ( new Mutex('warm-up') )->synchronized('time');
             $use = fn () => [entries('/proc/self/fd'), (int) explode(' ', file_get_contents('/proc/self/statm'))[5]];
             for ($before = $use(), $i = 0; $i < 100000; $i++) {
-                (new Mutex("goods:$i"))->synchronized(fn () => (new Mutex("user:$i"))->shared()->synchronized('time'));
+                ( new Mutex("goods:$i") )->synchronized(
+                    fn () => (new Mutex("user:$i"))
+                        ->shared()
+                        ->synchronized('time'),
+                );
             }
             say([$before, $use()]);
         }, $this->ini);
@@ -189,7 +211,9 @@ final class TableTest extends TestCase
         file_put_contents($table, '');
         chmod($table, 0666);
         self::assertStringContainsString('open to all users', $this->attempt());
-        self::assertStringContainsString('No such file', $this->attempt(['baton.table' => "$this->directory/no/table"]));
+        self::assertStringContainsString('No such file', $this->attempt([
+            'baton.table' => "$this->directory/no/table",
+        ]));
     }
 
     public function testWrongSettingIsNamed()
@@ -205,7 +229,7 @@ final class TableTest extends TestCase
     {
         $this->spawn(function () {
             array_map('fclose', [STDIN, STDOUT, STDERR]);
-            (new Mutex('a'))->synchronized(fn () => print str_repeat('x', 100));
+            ( new Mutex('a') )->synchronized(fn () => print str_repeat('x', 100));
         }, $this->ini)->wait();
         self::assertSame('in', $this->attempt());
     }

@@ -32,7 +32,6 @@ final class AlertsTest extends TestCase
         parent::tearDown();
     }
 
-    
     private function place($kind)
     {
         return new Place($kind, Redis::shared()->url());
@@ -46,11 +45,17 @@ final class AlertsTest extends TestCase
     public function testSlowWaitAndSlowHoldAreToldOutsideTheLock($kind)
     {
         $at = $this->place($kind);
-        $this->spawn(fn () => $at->lock('slow')->synchronized(fn () => say() ?? until(fn () => waiting($at->lock('slow'))) && usleep(50000)))->next();
+        $this->spawn(fn () => $at->lock('slow')->synchronized(
+            fn () => say() ?? until(fn () => waiting($at->lock('slow'))) && usleep(50000),
+        ))->next();
         ini_set('baton.slow_wait', '0.04');
         ini_set('baton.slow_hold', '0.02');
-        Monitor::onAlert(fn ($alert) => $this->alerts[] = [$alert->kind, $alert->seconds >= 0.03, isFree($at->lock('slow'))]);
-        $at->lock('slow')->synchronized(fn () => $at->lock('slow')->synchronized(fn () => usleep(30000)) ?? self::assertSame([], $this->alerts));
+        Monitor::onAlert(
+            fn ($alert) => $this->alerts[] = [$alert->kind, $alert->seconds >= 0.03, isFree($at->lock('slow'))],
+        );
+        $at->lock('slow')->synchronized(
+            fn () => $at->lock('slow')->synchronized(fn () => usleep(30000)) ?? self::assertSame([], $this->alerts),
+        );
         self::assertSame([['slow_wait', true, true], ['slow_hold', true, true]], $this->alerts);
     }
 
@@ -65,7 +70,10 @@ final class AlertsTest extends TestCase
         $timeout = thrown(fn () => $at->lock('fate')->synchronized('time', 0.01));
         isFree($at->lock('fate'));
         $holder->kill();
-        $at->lock('fate')->shared()->synchronized(fn () => thrown(fn () => $at->lock('fate')->synchronized('time')));
+        $at
+            ->lock('fate')
+            ->shared()
+            ->synchronized(fn () => thrown(fn () => $at->lock('fate')->synchronized('time')));
         self::assertEqualsCanonicalizing(['timeout', 'dead_holder', 'deadlock'], array_column($this->alerts, 'kind'));
         self::assertSame(["{$at->scope}fate"], array_unique(array_column($this->alerts, 'name')));
         $messages = array_column($this->alerts, 'message', 'kind');
@@ -82,19 +90,30 @@ final class AlertsTest extends TestCase
             throw new \Error();
         });
         self::assertSame('result', $lock->synchronized(fn () => 'result'));
-        self::assertSame([$own, null], [thrown(fn () => $lock->synchronized(fn () => throw $own)), $own->getPrevious()]);
-        self::assertThrows(LockLostException::class, '', fn () => $lock->synchronized(fn () => $lock->lease(1)->forceRelease()));
+        self::assertSame([$own, null], [
+            thrown(fn () => $lock->synchronized(fn () => throw $own)),
+            $own->getPrevious(),
+        ]);
+        self::assertThrows(
+            LockLostException::class,
+            '',
+            fn () => $lock->synchronized(fn () => $lock->lease(1)->forceRelease()),
+        );
         self::assertSame(['slow_hold', 'slow_hold', 'slow_hold', 'lost'], $this->alerts);
     }
 
     public function testWithoutAListenerAlertsGoToTheLogAtALimitedRate()
     {
         $log = scratch() . '/log';
-        $this->race(3, function () {
-            for ($i = 0; $i < 50; $i++) {
-                (new Mutex("flood\n\e:" . getmypid()))->synchronized(fn () => usleep(200));
-            }
-        }, ['error_log' => $log, 'baton.slow_hold' => 0.0001]);
+        $this->race(
+            3,
+            function () {
+                for ($i = 0; $i < 50; $i++) {
+                    ( new Mutex("flood\n\e:" . getmypid()) )->synchronized(fn () => usleep(200));
+                }
+            },
+            ['error_log' => $log, 'baton.slow_hold' => 0.0001],
+        );
         self::assertEqualsWithDelta(11, count(file($log)), 1);
         self::assertStringContainsString('Baton: Held "flood\n\x1b:', file($log)[0]);
     }

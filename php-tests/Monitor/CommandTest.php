@@ -46,7 +46,10 @@ final class CommandTest extends TestCase
         $waiter = $this->waiter($at->lock($name), fn () => $at->lock($name)->shared());
         $text = self::finish(['list'], $at)[1];
         self::assertMatchesRegularExpression('/^[^\x00-\x09\x0b-\x1f]+$/u', $text);
-        self::assertMatchesRegularExpression('/库 +holds +exclusive .* pid ' . getmypid() . " .*CommandTest.php:$line/", $text);
+        self::assertMatchesRegularExpression(
+            '/库 +holds +exclusive .* pid ' . getmypid() . " .*CommandTest.php:$line/",
+            $text,
+        );
         self::assertMatchesRegularExpression("/库 +waits #1 +shared .* pid $waiter->pid /", $text);
         $locks = json_decode(self::finish(['list', '--json'], $at)[1], flags: JSON_THROW_ON_ERROR);
         $lock = current(array_filter($locks, fn ($lock) => str_starts_with($lock->name, $at->scope)));
@@ -57,19 +60,26 @@ final class CommandTest extends TestCase
     {
         [$table, $name] = [scratch() . '/table', self::ODD_NAME];
         self::assertSame([0, "[]\n"], self::finish(['stats', '--json', '--table', $table]));
-        $this->spawn(fn () => array_map(fn ($it) => isFree(new Mutex($it)), ['goods:1', 'goods:2', $name]), ['baton.table' => $table])->wait();
+        $this->spawn(fn () => array_map(fn ($it) => isFree(new Mutex($it)), ['goods:1', 'goods:2', $name]), [
+            'baton.table' => $table,
+        ])->wait();
         self::assertMatchesRegularExpression('/^goods:\* +Mutex +2 /m', self::finish(['stats', '--table', $table])[1]);
         $rows = json_decode(self::finish(['stats', '--json', '--table', $table])[1], true, flags: JSON_THROW_ON_ERROR);
-        self::assertEquals($this->spawn(fn () => say(Monitor::stats()[0]), ['baton.table' => $table])->next(), $rows[0]);
+        self::assertEquals($this->spawn(fn () => say(Monitor::stats()[0]), [
+            'baton.table' => $table,
+        ])->next(), $rows[0]);
         $metrics = self::finish(['stats', '--prometheus', '--table', $table])[1];
-        self::assertStringContainsString('baton_hold_seconds_bucket{class="Mutex",pattern="goods:*",le="+Inf"} 2', $metrics);
+        self::assertStringContainsString(
+            'baton_hold_seconds_bucket{class="Mutex",pattern="goods:*",le="+Inf"} 2',
+            $metrics,
+        );
         $check = new Process(['sh', '-c', 'baton stats --prometheus --table "$0" | promtool check metrics', $table]);
         self::assertSame(0, $check->wait(), $check->log());
     }
 
     public function testTopDrawsInATerminalAndQuits()
     {
-        $guard = (new Mutex("on:top\e"))->acquire();
+        $guard = ( new Mutex("on:top\e") )->acquire();
         $top = new Process(['script', '-qefc', 'stty rows 40 cols 120; baton top', '/dev/null']);
         until(fn () => $top->isSilent(0.01) && str_contains($top->log(), 'on:top\x1b'), 'the lock to be drawn');
         $top->type('q');
@@ -82,10 +92,16 @@ final class CommandTest extends TestCase
     {
         $at = $place();
         $options = ['watch', '--hold', 0.2, '--interval', 0.02];
-        $watchers = [self::start($options, $at), self::start([...$options, '--exec', 'echo "$BATON_MESSAGE"; cat'], $at)];
+        $watchers = [
+            self::start($options, $at),
+            self::start([...$options, '--exec', 'echo "$BATON_MESSAGE"; cat'], $at),
+        ];
         $guard = $at->lock('$(echo no)')->acquire();
         foreach ($watchers as $watcher) {
-            until(fn () => $watcher->isSilent(0.01) && str_contains($watcher->log(), "{\"name\":\"$at->scope"), 'a report');
+            until(
+                fn () => $watcher->isSilent(0.01) && str_contains($watcher->log(), "{\"name\":\"$at->scope"),
+                'a report',
+            );
         }
         $watchers[0]->isSilent(0.2);
         $reports = array_map('json_decode', preg_grep("/$at->scope/", explode("\n", $watchers[0]->log())));
@@ -101,7 +117,10 @@ final class CommandTest extends TestCase
         until(function () use ($run, &$found) {
             return $run->isSilent(0.01) && preg_match('/pids (\d+) (\d+) fence (\d+)\./', $run->log(), $found);
         }, 'the program');
-        $areGone = fn () => !preg_match('/\) [^Z]/', @file_get_contents("/proc/$found[1]/stat") . @file_get_contents("/proc/$found[2]/stat"));
+        $areGone = fn () => !preg_match(
+            '/\) [^Z]/',
+            @file_get_contents("/proc/$found[1]/stat") . @file_get_contents("/proc/$found[2]/stat"),
+        );
         return [$run, $areGone];
     }
 
@@ -144,12 +163,17 @@ final class CommandTest extends TestCase
     public function testProgramHasTheTerminalAndInheritsIgnoredSignals()
     {
         $program = 'kill -HUP $$; echo asking; read -r word </dev/tty; echo "got $word"; exec sleep 100';
-        $shell = new Process(['script', '-qefc', "trap '' HUP; true | baton run terminal -- sh -c '$program'", '/dev/null']);
+        $shell = new Process([
+            'script',
+            '-qefc',
+            "trap '' HUP; true | baton run terminal -- sh -c '$program'",
+            '/dev/null',
+        ]);
         until(fn () => $shell->isSilent(0.01) && str_contains($shell->log(), 'asking'));
         $shell->type("it\n");
         until(fn () => $shell->isSilent(0.01) && str_contains($shell->log(), 'got it'));
         self::assertSame(130, $shell->type("\x03")->wait());
-        self::assertTrue((new Mutex('terminal'))->synchronized(fn () => true));
+        self::assertTrue(( new Mutex('terminal') )->synchronized(fn () => true));
     }
 
     public function testRunRefusesToGuessTheTable()
@@ -173,7 +197,7 @@ final class CommandTest extends TestCase
         $at = new Place('redis', Redis::shared()->url());
         [$run, $areGone] = self::running($at);
         $waiter = $this->waiter($at->lock(), fn () => $at->lock());
-        self::assertStringContainsString("held by pid ", self::finish(['release', "{$at->scope}a"], $at)[1]);
+        self::assertStringContainsString('held by pid ', self::finish(['release', "{$at->scope}a"], $at)[1]);
         self::assertSame(['in', 70, true], [$waiter->next(), $run->wait(), until($areGone)]);
         self::assertSame([1, "baton: nobody holds \"none\"\n"], self::finish(['release', 'none'], $at));
         self::assertStringContainsString('needs --redis', self::finish(['release', 'none'])[1]);
@@ -182,18 +206,29 @@ final class CommandTest extends TestCase
     public function testDoctorSaysWhatToChange()
     {
         isFree(new Mutex('makes the table'));
-        $redis = new Redis("maxmemory 100mb\nmaxmemory-policy allkeys-lru\nuser shop on >hunter2 ~* resetchannels +@all");
+        $redis = new Redis(
+            "maxmemory 100mb\nmaxmemory-policy allkeys-lru\nuser shop on >hunter2 ~* resetchannels +@all",
+        );
         $replica = $redis->replica();
         [$status, $report] = self::finish(['doctor', '--redis', "redis://shop:hunter2@127.0.0.1:$redis->port"]);
         self::assertSame(1, $status);
-        $findings = ['ok .*can lock in the table', 'ok .*"php" has the extension', 'PROBLEM .*noeviction', 'note .*&baton:wake', 'ok .*1 replica'];
-        foreach ([...$findings, ...(posix_geteuid() ? [] : ['PROBLEM .*baton.group .*www-data'])] as $finding) {
+        $findings = [
+            'ok .*can lock in the table',
+            'ok .*"php" has the extension',
+            'PROBLEM .*noeviction',
+            'note .*&baton:wake',
+            'ok .*1 replica',
+        ];
+        foreach ([...$findings, ...( posix_geteuid() ? [] : ['PROBLEM .*baton.group .*www-data'] )] as $finding) {
             self::assertMatchesRegularExpression("/^$finding/m", $report);
         }
         $redis->process->kill();
         $report = self::finish(['doctor', '--redis', "redis://shop:hunter2@127.0.0.1:$redis->port"])[1];
         self::assertMatchesRegularExpression('/^PROBLEM .*Connection refused/m', $report);
-        self::assertStringNotContainsString('hunter2', $report . self::finish(['--help'], new Place('redis', 'redis://:hunter2@x'))[1]);
+        self::assertStringNotContainsString(
+            'hunter2',
+            $report . self::finish(['--help'], new Place('redis', 'redis://:hunter2@x'))[1],
+        );
         $bare = new Process(['baton', 'doctor'], false, ['PHP_INI_SCAN_DIR' => scratch()]);
         $bare->wait();
         self::assertMatchesRegularExpression('/^PROBLEM .*"php" lacks the extension/m', $bare->log());

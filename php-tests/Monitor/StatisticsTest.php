@@ -35,18 +35,27 @@ final class StatisticsTest extends TestCase
     public function testCountsOfAllProcessesAndClassesAreExactAndGroupedByPattern()
     {
         $url = Redis::shared()->url();
-        $this->race(4, function () use ($url) {
-            for ($i = 0; $i < 20000; $i++) {
-                (new Mutex('goods:' . $i % 3))->synchronized(fn () => $i % 100 || (new Mutex("user:$i:cart"))->synchronized('time'));
-            }
-            (new RedisMutex($url, 'goods:7'))->synchronized(fn () => usleep(20000));
-            (new FlockMutex(getenv('BATON_SHM') . '/goods-7.lock'))->synchronized('time');
-            Monitor::stats();
-        }, $this->ini);
+        $this->race(
+            4,
+            function () use ($url) {
+                for ($i = 0; $i < 20000; $i++) {
+                    ( new Mutex('goods:' . ( $i % 3 )) )->synchronized(
+                        fn () => ( $i % 100 ) || ( new Mutex("user:$i:cart") )->synchronized('time'),
+                    );
+                }
+                ( new RedisMutex($url, 'goods:7') )->synchronized(fn () => usleep(20000));
+                ( new FlockMutex(getenv('BATON_SHM') . '/goods-7.lock') )->synchronized('time');
+                Monitor::stats();
+            },
+            $this->ini,
+        );
         $stats = $this->stats();
         self::assertSame([80000, 800, 4, 4], array_column($stats, 'acquisitions'));
         self::assertSame([80000, 800, 4, 4], array_column(array_column($stats, 'hold'), 'count'));
-        self::assertSame(['Mutex goods:*', 'Mutex user:*:cart', 'RedisMutex goods:*'], array_slice(array_keys($stats), 0, 3));
+        self::assertSame(
+            ['Mutex goods:*', 'Mutex user:*:cart', 'RedisMutex goods:*'],
+            array_slice(array_keys($stats), 0, 3),
+        );
         self::assertMatchesRegularExpression('/^FlockMutex .*goods-\*.lock$/', array_key_last($stats));
         ['contended' => $contended, 'wait' => $wait, 'hold' => $hold] = $stats['RedisMutex goods:*'];
         self::assertSame([4, 4], [$wait['count'], array_sum(array_column($wait['buckets'], 'count'))]);
@@ -59,19 +68,30 @@ final class StatisticsTest extends TestCase
         $doomed = $this->holder(fn () => new Mutex('a'), $this->ini);
         $url = Redis::shared()->url();
         $user = $this->spawn(function () use ($url) {
-            thrown(fn () => (new Mutex('a'))->synchronized('time', 0.01));
-            thrown(fn () => (new Mutex('a', maxWaiters: 0))->synchronized('time'));
+            thrown(fn () => ( new Mutex('a') )->synchronized('time', 0.01));
+            thrown(fn () => ( new Mutex('a', maxWaiters: 0) )->synchronized('time'));
             isFree(new Mutex('a'));
             say();
             hear();
-            thrown(fn () => (new Mutex('a'))->shared()->synchronized(fn () => (new Mutex('a'))->synchronized('time')));
-            thrown(fn () => ($lost = new RedisMutex($url, 'counted'))->synchronized(fn () => $lost->lease(1)->forceRelease()));
+            thrown(fn () => (new Mutex('a'))
+                ->shared()
+                ->synchronized(fn () => ( new Mutex('a') )->synchronized('time')));
+            thrown(fn () => ( $lost = new RedisMutex($url, 'counted') )->synchronized(
+                fn () => $lost->lease(1)->forceRelease(),
+            ));
         }, $this->ini);
         $user->next();
         $doomed->kill();
         $user->tell()->wait();
         $stats = $this->stats();
-        $expected = ['acquisitions' => 2, 'timeouts' => 1, 'refusals' => 2, 'deadlocks' => 1, 'losses' => 0, 'recoveries' => 1];
+        $expected = [
+            'acquisitions' => 2,
+            'timeouts' => 1,
+            'refusals' => 2,
+            'deadlocks' => 1,
+            'losses' => 0,
+            'recoveries' => 1,
+        ];
         self::assertSame($expected, array_intersect_key($stats['Mutex a'], $expected));
         self::assertSame(1, $stats['RedisMutex counted']['losses']);
     }
@@ -89,7 +109,11 @@ final class StatisticsTest extends TestCase
     public function testEndlessPatternsFitInFixedMemory()
     {
         $this->spawn(function () {
-            for ($word = 'aaaa', $i = 0; $i < 20000; $i++, $word = strtr(base_convert($i, 10, 16), '0123456789', 'ghijklmnop')) {
+            for (
+                $word = 'aaaa', $i = 0;
+                $i < 20000;
+                $i++, $word = strtr(base_convert($i, 10, 16), '0123456789', 'ghijklmnop')
+            ) {
                 isFree(new Mutex($i < 10000 ? "user:$word" : "$word:x"));
             }
         }, $this->ini)->wait();

@@ -32,7 +32,7 @@ final class StatusTest extends TestCase
         return match ($kind) {
             'mutex' => new Place('mutex'),
             'redis' => new Place('redis', Redis::shared()->url()),
-            'cluster' => new Place('redis', (self::$cluster ??= new Cluster())->url()),
+            'cluster' => new Place('redis', ( self::$cluster ??= new Cluster() )->url()),
         };
     }
 
@@ -59,7 +59,15 @@ final class StatusTest extends TestCase
             [$holder] = $status->holders;
             self::assertSame(
                 ["{$at->scope}a", 'exclusive', false, gethostname(), getmypid(), __FILE__, $line],
-                [$holder->name, $holder->mode, $holder->wide, $holder->host, $holder->pid, $holder->file, $holder->line],
+                [
+                    $holder->name,
+                    $holder->mode,
+                    $holder->wide,
+                    $holder->host,
+                    $holder->pid,
+                    $holder->file,
+                    $holder->line,
+                ],
             );
             self::assertEqualsWithDelta(10.01, $holder->seconds, 10);
             self::assertEqualsWithDelta($kind === 'mutex' ? null : 20, $holder->lease, 10);
@@ -123,7 +131,11 @@ final class StatusTest extends TestCase
             isFree(new Mutex('warm-up'));
             say();
             hear();
-            $wide = thrown(fn () => (new Mutex('b'))->wide()->synchronized('time', 0.05));
+            $wide = thrown(
+                fn () => (new Mutex('b'))
+                    ->wide()
+                    ->synchronized('time', 0.05),
+            );
             say([count(Monitor::locks()), isFree(new Mutex('other')), $wide->getMessage()]);
         }, $ini);
         $user->next();
@@ -139,11 +151,11 @@ final class StatusTest extends TestCase
 
     public function testGuardsSinceACheckpointAreReleasedAndNamed()
     {
-        $before = (new Mutex('worker'))->acquire();
+        $before = ( new Mutex('worker') )->acquire();
         $checkpoint = Monitor::checkpoint();
-        [$leftOver, $released, $line] = [(new Mutex('job'))->acquire(), (new Mutex('done'))->acquire(), __LINE__];
+        [$leftOver, $released, $line] = [( new Mutex('job') )->acquire(), ( new Mutex('done') )->acquire(), __LINE__];
         $released->release();
-        (new Mutex('scoped'))->synchronized(function (Guard $scoped) use ($checkpoint, $line) {
+        ( new Mutex('scoped') )->synchronized(function (Guard $scoped) use ($checkpoint, $line) {
             self::assertSame(['"job" (' . __FILE__ . ":$line)"], Monitor::releaseSince($checkpoint));
             self::assertTrue($scoped->isHeld());
         });

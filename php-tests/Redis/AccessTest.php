@@ -5,7 +5,6 @@ namespace BatonTests\Redis;
 use Baton\RedisMutex;
 use Baton\UnavailableException;
 use BatonTests\Support\Place;
-
 use BatonTests\Support\Proxy;
 use BatonTests\Support\Redis;
 use BatonTests\Support\TestCase;
@@ -36,16 +35,16 @@ final class AccessTest extends TestCase
     {
         $redis = new Redis(password: self::PASSWORD);
         [$plain, $encoded, $port] = [self::PASSWORD, rawurlencode(self::PASSWORD), $redis->port];
-        $guard = (new RedisMutex("redis://:$plain@127.0.0.1:$port/3", 'a'))->acquire();
+        $guard = ( new RedisMutex("redis://:$plain@127.0.0.1:$port/3", 'a') )->acquire();
         $urls = [
             "redis://default:$encoded@localhost:$port/3",
             " tcp://127.0.0.1:$port?password=$encoded&database=3\n",
             "unix://:$plain@$redis->directory/redis.sock?db=3",
-            ...(@stream_socket_client("tcp://[::1]:$port") ? ["redis://$encoded@[::1]:$port/3/"] : []),
+            ...( @stream_socket_client("tcp://[::1]:$port") ? ["redis://$encoded@[::1]:$port/3/"] : [] ),
         ];
         foreach ($urls as $url) {
             self::assertFalse(isFree(new RedisMutex($url, 'a')), $url);
-            self::assertSame(1, (new RedisMutex($url, 'a'))->synchronized(fn () => 1, 0));
+            self::assertSame(1, ( new RedisMutex($url, 'a') )->synchronized(fn () => 1, 0));
         }
         self::assertTrue(isFree(new RedisMutex("redis://:$plain@127.0.0.1:$port", 'a')));
         self::assertRefuses(UnavailableException::class, 'needs a password', new RedisMutex($redis->url(), 'a'));
@@ -60,7 +59,7 @@ final class AccessTest extends TestCase
         $child = $this->spawn(function () use ($port) {
             $url = 'redis://:' . strrev('2retnuh') . "@127.0.0.1:$port";
             $mistakes = [
-                fn () => (new RedisMutex($url, 'a'))->synchronized('time'),
+                fn () => ( new RedisMutex($url, 'a') )->synchronized('time'),
                 fn () => new RedisMutex("$url/x", 'a'),
                 fn () => new RedisMutex($url),
                 fn () => new RedisMutex($url, ''),
@@ -92,13 +91,19 @@ final class AccessTest extends TestCase
         $redis = new Redis();
         self::assertSame('OK', $redis->call('ACL', 'SETUSER', 'shop', 'on', '>secret', ...explode(' ', $rules)));
         $this->assertHandsOver($at = new Place('redis', "redis://shop:secret@127.0.0.1:$redis->port/1"));
-        self::assertTrue(($lease = $at->lock()->lease(null))->tryAcquire() && $lease->refresh() && $lease->release());
+        self::assertTrue(( $lease = $at->lock()->lease(null) )->tryAcquire() && $lease->refresh() && $lease->release());
         $denials === null || self::assertSame([], $redis->call('ACL', 'LOG'));
     }
 
     public function testServerWithoutPubSubOrHello()
     {
-        $hidden = array_map(fn ($name) => "rename-command $name \"\"", ['HELLO', 'SUBSCRIBE', 'PUBLISH', 'INFO', 'WAIT']);
+        $hidden = array_map(fn ($name) => "rename-command $name \"\"", [
+            'HELLO',
+            'SUBSCRIBE',
+            'PUBLISH',
+            'INFO',
+            'WAIT',
+        ]);
         $redis = new Redis(implode("\n", $hidden));
         $this->assertHandsOver(new Place('redis', $redis->url()));
     }
@@ -119,7 +124,10 @@ final class AccessTest extends TestCase
         });
         self::needs(!str_contains((string) $failure, 'Bad directive'), 'a Redis built with TLS');
 
-        [$trust, $client] = ["cafile=$directory/ca.crt", "local_cert=$directory/client.crt&local_pk=$directory/client.key"];
+        [$trust, $client] = [
+            "cafile=$directory/ca.crt",
+            "local_cert=$directory/client.crt&local_pk=$directory/client.key",
+        ];
         $this->assertHandsOver(new Place('redis', "rediss://localhost:$port?$trust&$client"));
         self::assertTrue(isFree(new RedisMutex("tls://127.0.0.1:$port?$trust&$client&peer_name=localhost", 'a')));
         self::assertTrue(isFree(new RedisMutex("rediss://127.0.0.1:$port?$client&verify_peer=0", 'a')));

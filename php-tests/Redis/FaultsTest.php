@@ -76,7 +76,10 @@ final class FaultsTest extends TestCase
         $this->redis->call('CONFIG', 'SET', 'slowlog-log-slower-than', 0);
         $this->proxy->fail(loseReplyTo: '/acquire/');
         $this->at->lock()->synchronized('time');
-        $acquires = array_filter(array_column($this->redis->call('SLOWLOG', 'GET', 200), 3), fn ($call) => in_array('acquire', $call));
+        $acquires = array_filter(array_column($this->redis->call('SLOWLOG', 'GET', 200), 3), fn ($call) => in_array(
+            'acquire',
+            $call,
+        ));
         self::assertSame(['busy', []], $this->redis->call(...end($acquires)));
         self::assertTrue(isFree($this->direct->lock()));
     }
@@ -86,7 +89,7 @@ final class FaultsTest extends TestCase
         $guard = $this->at->mortal()->acquire();
         $this->proxy->fail(closeOn: '/renew/');
         $before = $this->redis->info('total_connections_received');
-        until(fn () => $this->redis->info('total_connections_received') >= $before + 2, 'a renewal to fail');
+        until(fn () => $this->redis->info('total_connections_received') >= ( $before + 2 ), 'a renewal to fail');
         $this->proxy->fail();
         asStranger(fn () => self::assertRefuses(TimeoutException::class, '', $this->direct->lock(), 0));
         usleep(1200000);
@@ -132,7 +135,9 @@ final class FaultsTest extends TestCase
     public function testNoCallOutlivesItsTimeoutByMoreThanTheAllowance()
     {
         $silent = stream_socket_server('tcp://127.0.0.1:0');
-        $full = stream_socket_server('tcp://127.0.0.1:0', context: stream_context_create(['socket' => ['backlog' => 0]]));
+        $full = stream_socket_server('tcp://127.0.0.1:0', context: stream_context_create(['socket' => [
+            'backlog' => 0,
+        ]]));
         $filler = stream_socket_client('tcp://' . stream_socket_get_name($full, false));
         $urls = [
             'connect' => 'redis://' . stream_socket_get_name($full, false),
@@ -152,10 +157,18 @@ final class FaultsTest extends TestCase
         self::needsRoot();
         file_put_contents($resolver = $this->at->file('resolv.conf'), "nameserver 127.0.0.1\n");
         $isolated = "ip link set lo up && mount --bind $resolver /etc/resolv.conf && exec \"\$@\"";
-        $child = $this->spawn(function () {
-            $silent = stream_socket_server('udp://127.0.0.1:53', flags: STREAM_SERVER_BIND);
-            say(thrown(fn () => (new RedisMutex('redis://redis.test?timeout=0.2', 'a'))->synchronized('time'))->getMessage());
-        }, [], ['unshare', '-mn', 'sh', '-c', $isolated, '-']);
+        $child = $this->spawn(
+            function () {
+                $silent = stream_socket_server('udp://127.0.0.1:53', flags: STREAM_SERVER_BIND);
+                say(
+                    thrown(
+                        fn () => ( new RedisMutex('redis://redis.test?timeout=0.2', 'a') )->synchronized('time'),
+                    )->getMessage(),
+                );
+            },
+            [],
+            ['unshare', '-mn', 'sh', '-c', $isolated, '-'],
+        );
         self::assertStringContainsString('looking up its name timed out', $child->next(3));
     }
 
@@ -188,7 +201,10 @@ final class FaultsTest extends TestCase
         array_map(fn ($waiter) => $waiter->kill(), $waiters);
         until(fn () => count($this->redis->call('PUBSUB', 'CHANNELS')) === 2);
         $guard->release();
-        self::assertStringContainsString("pid $survivor->pid ", thrown(fn () => $at->lock()->synchronized('time', 0))->getMessage());
+        self::assertStringContainsString(
+            "pid $survivor->pid ",
+            thrown(fn () => $at->lock()->synchronized('time', 0))->getMessage(),
+        );
         self::assertSame('in', $survivor->next());
     }
 
@@ -226,7 +242,7 @@ final class FaultsTest extends TestCase
         $start = fn () => $this->spawn(
             function () use ($at) {
                 pcntl_async_signals(true);
-                pcntl_signal(SIGTERM, fn () => ($GLOBALS['armed'] ?? false) && throw new \Exception());
+                pcntl_signal(SIGTERM, fn () => ( $GLOBALS['armed'] ?? false ) && throw new \Exception());
                 for (say(), $i = 0; $i < 300; $i++) {
                     try {
                         $GLOBALS['armed'] = true;
@@ -238,7 +254,7 @@ final class FaultsTest extends TestCase
                 }
                 say();
                 hear();
-            }
+            },
         );
         $workers = [$start(), $start(), $start()];
         array_map(fn ($worker) => $worker->next(), $workers);

@@ -121,20 +121,27 @@ final class KeysTest extends TestCase
         $lost = self::assertThrows(LockLostException::class, 'deleted', fn () => $lock->synchronized($delete));
         self::assertSame([1, null], [$lost->getResult(), $lost->getPrevious()]);
         $own = new \DomainException();
-        $lost = self::assertThrows(LockLostException::class, '', fn () => $lock->synchronized(fn () => $delete() && throw $own));
+        $lost = self::assertThrows(
+            LockLostException::class,
+            '',
+            fn () => $lock->synchronized(fn () => $delete() && throw $own),
+        );
         self::assertSame([null, $own], [$lost->getResult(), $lost->getPrevious()]);
         self::assertSame([], $this->redis->call('KEYS', '*'));
     }
 
     public function testHolderLearnsOfALossAndNeitherRetakesNorReenters()
     {
-        $guard = ($lock = $this->at->mortal())->acquire();
+        $guard = ( $lock = $this->at->mortal() )->acquire();
         $this->redis->call('SET', $this->at->key(), 'theirs');
         self::assertFalse($guard->isHeld());
         self::assertThrows(LockLostException::class, 'deleted', $guard->assertHeld(...));
         self::assertRefuses(UnavailableException::class, 'was lost', $lock);
         self::assertThrows(LockLostException::class, '', $guard->release(...));
-        self::assertSame(['theirs', -1], [$this->redis->call('GET', $this->at->key()), $this->redis->call('TTL', $this->at->key())]);
+        self::assertSame(['theirs', -1], [
+            $this->redis->call('GET', $this->at->key()),
+            $this->redis->call('TTL', $this->at->key()),
+        ]);
     }
 
     public function testScriptFlushHarmsNeitherRenewalNorRelease()
@@ -197,20 +204,24 @@ final class KeysTest extends TestCase
     /** scripts/torture raises the count to a million. */
     public function testNamesThatComeAndGoLeaveNoKeysThreadsOrConnections()
     {
-        [$at, $count] = [$this->at, (int) (getenv('BATON_NAMES') ?: 20000)];
+        [$at, $count] = [$this->at, (int) ( getenv('BATON_NAMES') ?: 20000 )];
         $child = $this->spawn(function () use ($at, $count) {
             $guards = array_map(fn ($i) => $at->mortal("long$i")->acquire(), range(1, 200));
             $memory = fn () => (int) explode(' ', file_get_contents('/proc/self/statm'))[1];
             for ($i = 0; $i < $count; $i++) {
                 $at->lock("n$i")->synchronized('time');
-                $before = $i > $count / 2 ? $before : $memory();
+                $before = $i > ( $count / 2 ) ? $before : $memory();
             }
             unset($guards);
             say([entries('/proc/self/task'), $memory() - $before]);
             hear();
         });
         [$threads, $grownPages] = $child->next(600);
-        self::assertSame([2, [], '3'], [$threads, $this->redis->call('KEYS', '*'), $this->redis->info('connected_clients')]);
+        self::assertSame([2, [], '3'], [
+            $threads,
+            $this->redis->call('KEYS', '*'),
+            $this->redis->info('connected_clients'),
+        ]);
         self::assertLessThan(100, $grownPages);
     }
 }

@@ -28,7 +28,7 @@ final class LeaseTest extends TestCase
     public function testLeaseOutlivesItsProcessAndIsReleasedByItsToken()
     {
         $at = $this->at;
-        $child = $this->spawn(fn () => ($lease = $at->lock()->lease(60))->acquire() ?? say($lease->owner()));
+        $child = $this->spawn(fn () => ( $lease = $at->lock()->lease(60) )->acquire() ?? say($lease->owner()));
         $owner = $child->next();
         $child->wait();
         self::assertSame([$owner, false], [$this->redis->call('GET', $at->key()), isFree($at->lock())]);
@@ -55,7 +55,11 @@ final class LeaseTest extends TestCase
         $this->at->lock()->lease(null)->acquire();
         self::assertSame(-1, $this->redis->call('TTL', $this->at->key()));
         $stranger = $this->at->lock()->lease(1);
-        self::assertSame([true, false, true], [$stranger->forceRelease(), $stranger->forceRelease(), isFree($this->at->lock())]);
+        self::assertSame([true, false, true], [
+            $stranger->forceRelease(),
+            $stranger->forceRelease(),
+            isFree($this->at->lock()),
+        ]);
     }
 
     public function testWaitingLeasesAreServedInOrderWithTheirFullTtl()

@@ -24,7 +24,7 @@ final class ReplicationTest extends TestCase
     public function testNoAcknowledgementIsAwaitedWithoutAReplica()
     {
         $redis = new Redis();
-        (new RedisMutex($redis->url(), 'a'))->synchronized('time');
+        ( new RedisMutex($redis->url(), 'a') )->synchronized('time');
         self::assertNull($redis->info('cmdstat_wait'));
     }
 
@@ -34,7 +34,10 @@ final class ReplicationTest extends TestCase
         $at = new Place('redis', $primary->url() . '?timeout=1');
         $at->lock()->synchronized('time');
         $replica = $primary->replica();
-        until(fn () => $at->lock()->synchronized('time') && $primary->info('cmdstat_wait'), 'the replica to be noticed');
+        until(
+            fn () => $at->lock()->synchronized('time') && $primary->info('cmdstat_wait'),
+            'the replica to be noticed',
+        );
         self::assertSame(1, $at->lock()->synchronized(fn () => $replica->call('EXISTS', $at->key())));
 
         $replica->process->signal(Process::STOP);
@@ -52,7 +55,11 @@ final class ReplicationTest extends TestCase
         $both = new RedisMutex($one->url() . ",127.0.0.1:$two->port", 'a');
         self::assertRefuses(UnavailableException::class, 'no Cluster', $both);
         $replica = $one->replica('replica-read-only no');
-        self::assertRefuses(UnavailableException::class, 'replica', new RedisMutex($replica->url() . '?timeout=0.2', 'a'));
+        self::assertRefuses(
+            UnavailableException::class,
+            'replica',
+            new RedisMutex($replica->url() . '?timeout=0.2', 'a'),
+        );
     }
 
     /** The holder keeps its lock through $failOver, and the waiters are then served in order. */
@@ -78,17 +85,22 @@ final class ReplicationTest extends TestCase
      */
     public function testSentinelFailover($crashes)
     {
-        $servers = (new Sentinel(downAfter: 1000))->awaitQuorum();
-        $this->assertSurvives(new Place('redis', $servers->url()), function () use ($servers, $crashes) {
-            $old = $servers->primary();
-            $crashes ? $old->process->kill() : until(fn () => $servers->sentinels[1]->call('SENTINEL', 'FAILOVER', 'shop') === 'OK');
-            until(fn () => $servers->primary() !== $old, 'a failover', 60);
-        });
+        $servers = ( new Sentinel(downAfter: 1000) )->awaitQuorum();
+        $this->assertSurvives(
+            new Place('redis', $servers->url()),
+            function () use ($servers, $crashes) {
+                $old = $servers->primary();
+                $crashes
+                    ? $old->process->kill()
+                    : until(fn () => $servers->sentinels[1]->call('SENTINEL', 'FAILOVER', 'shop') === 'OK');
+                until(fn () => $servers->primary() !== $old, 'a failover', 60);
+            },
+        );
     }
 
     public function testDeposedPrimaryGrantsNothingThoughTheSentinelsStillNameIt()
     {
-        $servers = (new Sentinel())->awaitQuorum();
+        $servers = ( new Sentinel() )->awaitQuorum();
         $at = new Place('redis', $servers->url() . '?timeout=0.5');
         $at->lock()->synchronized('time');
         $servers->servers[1]->call('REPLICAOF', 'NO', 'ONE');
@@ -99,8 +111,16 @@ final class ReplicationTest extends TestCase
     {
         $servers = new Sentinel();
         $port = $servers->sentinels[1]->port;
-        self::assertRefuses(UnavailableException::class, 'no primary named "x"', new RedisMutex("redis+sentinel://127.0.0.1:$port/x", 'a'));
-        self::assertRefuses(UnavailableException::class, 'is a Sentinel', new RedisMutex("redis://127.0.0.1:$port", 'a'));
+        self::assertRefuses(
+            UnavailableException::class,
+            'no primary named "x"',
+            new RedisMutex("redis+sentinel://127.0.0.1:$port/x", 'a'),
+        );
+        self::assertRefuses(
+            UnavailableException::class,
+            'is a Sentinel',
+            new RedisMutex("redis://127.0.0.1:$port", 'a'),
+        );
         $servers->sentinels[0]->process->signal(Process::STOP);
         self::assertTrue(isFree(new RedisMutex($servers->url(), 'a')));
     }
@@ -125,13 +145,16 @@ final class ReplicationTest extends TestCase
         self::assertRefuses(\LogicException::class, 'hash tag in $prefix', $at->lock()->wide());
         $this->assertSurvives($at, fn () => $cluster->reshard($at->key(), fn () => usleep(300000)));
 
-        $workers = array_map(fn () => $this->spawn(
-            function () use ($at) {
-                for ($i = 0; $i < 400; $i++) {
-                    $at->lock('busy')->synchronized(fn () => increment($at->file('count'), 300));
-                }
-            }
-        ), range(1, 3));
+        $workers = array_map(
+            fn () => $this->spawn(
+                function () use ($at) {
+                    for ($i = 0; $i < 400; $i++) {
+                        $at->lock('busy')->synchronized(fn () => increment($at->file('count'), 300));
+                    }
+                },
+            ),
+            range(1, 3),
+        );
         while (array_filter($workers, fn ($worker) => $worker->isRunning())) {
             $cluster->reshard($at->key('busy'));
             usleep(200000);

@@ -51,7 +51,10 @@ final class RollingDeployTest extends TestCase
         $this->race(6, function () use ($peer, $port, $at) {
             $old = \BatonBench\Peers::redis($peer, $port, "{$at->scope}a");
             for ($i = 0; $i < 40; $i++, usleep(rand(0, 2000))) {
-                ($GLOBALS['me'] % 2 ? $old : $at->lock()->synchronized(...))(fn () => increment($at->file('count'), 200));
+                ( $GLOBALS['me'] % 2 ? $old : $at->lock()->synchronized(...) )(fn () => increment(
+                    $at->file('count'),
+                    200,
+                ));
             }
         });
         self::assertStringEqualsFile($at->file('count'), '240');
