@@ -1,9 +1,9 @@
-//! Compiles `src/zend/shim.c` against the PHP that `PHP_CONFIG`, or else `php-config`, names.
+//! Compiles `src/zend/shim/` against the PHP that `PHP_CONFIG`, or else `php-config`, names.
 
 use std::process::Command;
 
 fn main() {
-    println!("cargo:rerun-if-changed=src/zend/shim.c");
+    println!("cargo:rerun-if-changed=src/zend/shim");
     for variable in ["PHP", "PHP_CONFIG", "PATH"] {
         println!("cargo:rerun-if-env-changed={variable}");
     }
@@ -16,7 +16,12 @@ fn main() {
     for directory in directories {
         shim.flag("-isystem").flag(directory);
     }
-    shim.define("_GNU_SOURCE", None).file("src/zend/shim.c").compile("shim");
+    let files =
+        ["callable", "caller", "discard", "macros"].map(|name| format!("src/zend/shim/{name}.c"));
+    shim.define("_GNU_SOURCE", None)
+        .flag("-Werror=implicit-function-declaration")
+        .files(files)
+        .compile("shim");
 
     // Baton's threads and fork handlers outlive PHP's dlclose().
     println!("cargo:rustc-link-arg=-Wl,-z,nodelete");

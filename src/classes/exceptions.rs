@@ -23,9 +23,13 @@ pub fn register() {
     for class in [&TIMEOUT, &QUEUE_FULL, &DEADLOCK, &UNAVAILABLE] {
         class.register_exception(ACQUIRE.entry(), &[], &[]);
     }
-    let get_result = method!("getResult" => |call| call.this_object().get(LOST.entry(), "result"), [], DataType::Mixed);
+    let get_result = method!("getResult" => get_result, [], DataType::Mixed);
     LOST.register_exception(LOCK.entry(), &[get_result], &["result"]);
     CONFLICT.register_exception(zend::runtime_exception(), &[], &[]);
+}
+
+fn get_result(call: &zend::Call) -> zend::Flow<Zval> {
+    call.this_object().get(LOST.entry(), "result")
 }
 
 #[cold]

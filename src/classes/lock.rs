@@ -32,7 +32,9 @@ pub fn methods() -> Vec<Method> {
         method!("synchronized" => synchronized, [CODE, TIMEOUT], DataType::Mixed),
         method!("trySynchronized" => try_synchronized, [CODE, OTHERWISE], DataType::Mixed),
         method!("acquire" => acquire, [TIMEOUT], guard::GUARD.kind()),
-        method!("check" => double_check::check, [Parameter::required("check", DataType::Callable)], double_check::DOUBLE_CHECK.kind()),
+        method!("check" => double_check::check, [
+            Parameter::required("check", DataType::Callable),
+        ], double_check::DOUBLE_CHECK.kind()),
         method!("optimistic" => optimistic::run, [
             Parameter::required("attempt", DataType::Callable),
             Parameter::optional("tries", DataType::Long, "3"),

@@ -27,8 +27,12 @@ pub fn register() {
 
 pub fn functions() -> [Method; 2] {
     [
-        method!("Baton\\all" => mutexes::all, [Parameter::required("locks", DataType::object("Baton\\Lock")).variadic()], lock::LOCK.kind()),
-        method!("Baton\\suspendWith" => suspend_with, [Parameter::required("sleep", DataType::Callable).or_null()], DataType::Void),
+        method!("Baton\\all" => mutexes::all, [
+            Parameter::required("locks", DataType::object("Baton\\Lock")).variadic(),
+        ], lock::LOCK.kind()),
+        method!("Baton\\suspendWith" => suspend_with, [
+            Parameter::required("sleep", DataType::Callable).or_null(),
+        ], DataType::Void),
     ]
 }
 

@@ -30,9 +30,13 @@ pub fn register() {
             Parameter::optional("prefix", DataType::String, "'baton:'"),
         ], DataType::Array),
         method!("stats" => stats, [], DataType::Array),
-        method!("onAlert" => on_alert, [Parameter::required("listener", DataType::Callable).or_null()], DataType::Void),
+        method!("onAlert" => on_alert, [
+            Parameter::required("listener", DataType::Callable).or_null(),
+        ], DataType::Void),
         method!("checkpoint" => |_| value(guard::checkpoint()), [], DataType::Long),
-        method!("releaseSince" => release_since, [Parameter::required("checkpoint", DataType::Long)], DataType::Array),
+        method!("releaseSince" => release_since, [
+            Parameter::required("checkpoint", DataType::Long),
+        ], DataType::Array),
     ];
     let functions =
         functions.map(|function| function.with_flags(MethodFlags::Public | MethodFlags::Static));

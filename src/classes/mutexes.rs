@@ -20,6 +20,7 @@ static REDIS_MUTEX: Class = Class::new("Baton\\RedisMutex");
 static LOCK_SET: Class = Class::new("Baton\\LockSet");
 
 const NAME: Parameter = Parameter::required("name", DataType::String);
+const FAIR: Parameter = Parameter::optional("fair", DataType::Bool, "false");
 const PERMITS: Parameter = Parameter::optional("permits", DataType::Long, "1");
 const MAX_WAITERS: Parameter = Parameter::nullable("maxWaiters", DataType::Long);
 const RETRIES: Parameter = Parameter::optional("retries", DataType::Long, "0");
@@ -34,7 +35,7 @@ pub fn register() {
         &MUTEX,
         ClassFlags::empty(),
         &[
-            method!("__construct" => mutex, [NAME, TIMEOUT, Parameter::optional("fair", DataType::Bool, "false"), PERMITS, MAX_WAITERS, RETRIES]),
+            method!("__construct" => mutex, [NAME, TIMEOUT, FAIR, PERMITS, MAX_WAITERS, RETRIES]),
             wide,
             status,
         ],

@@ -231,7 +231,10 @@ fn declare(builder: ClassBuilder, properties: &[&str], flags: PropertyFlags) -> 
 #[macro_export]
 macro_rules! method {
     (unchecked $name:literal => $body:expr, [$($parameter:expr),* $(,)?] $(, $returns:expr)?) => {{
-        extern "C" fn handler(frame: &mut ext_php_rs::zend::ExecuteData, result: &mut ext_php_rs::types::Zval) {
+        extern "C" fn handler(
+            frame: &mut ext_php_rs::zend::ExecuteData,
+            result: &mut ext_php_rs::types::Zval,
+        ) {
             $crate::zend::handle(frame, result, $body);
         }
         $crate::zend::Method {

@@ -1,4 +1,4 @@
-//! The functions of `shim.c`, and those of Zend that `ext-php-rs` does not declare.
+//! The functions of `shim/`, and those of Zend that `ext-php-rs` does not declare.
 
 use std::ffi::{c_char, c_int, c_void};
 

@@ -95,7 +95,13 @@ impl Findings {
         {
             let [fpm, cli] =
                 [fpm, cli].map(|settings| quote(settings.get(name).cloned().unwrap_or_default()));
-            self.add(Verdict::Problem, format!("{name} is {fpm} for FPM and {cli} for the CLI. Make them equal, or they may not share locks."));
+            self.add(
+                Verdict::Problem,
+                format!(
+                    "{name} is {fpm} for FPM and {cli} for the CLI. Make them equal, or they may \
+                     not share locks."
+                ),
+            );
         }
     }
 
@@ -120,13 +126,15 @@ impl Findings {
         let problem = match wanted {
             _ if user.uid.is_root() => None,
             None => Some(format!(
-                "baton.group names no group, so a table that root makes locks FPM's user {name} out. Set it to that user's group."
+                "baton.group names no group, so a table that root makes locks FPM's user {name} \
+                 out. Set it to that user's group."
             )),
             Some(wanted) if !groups.contains(&wanted) => Some(format!(
                 "FPM's user {name} is not in baton.group {group}. Add it, and restart FPM."
             )),
             Some(_) if !settings.table.metadata().map_or(true, can_open) => Some(format!(
-                "FPM's user {name} may not open the table. Give it to group {group}, with mode 660."
+                "FPM's user {name} may not open the table. Give it to group {group}, with mode \
+                 660."
             )),
             Some(_) => None,
         };
@@ -165,7 +173,13 @@ impl Findings {
         self.add(verdict, format!("{address} {eviction}"));
         match can_notify {
             true => self.add(Verdict::Fine, format!("{address} notifies waiters.")),
-            false => self.add(Verdict::Note, format!("{address} cannot notify waiters, so they poll. Allow &baton:wake:* +subscribe +publish +pubsub.")),
+            false => self.add(
+                Verdict::Note,
+                format!(
+                    "{address} cannot notify waiters, so they poll. Allow &baton:wake:* \
+                     +subscribe +publish +pubsub."
+                ),
+            ),
         }
         match replicas {
             0 => self.add(

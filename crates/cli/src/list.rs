@@ -12,7 +12,10 @@ pub fn print(target: &Target, json: bool) -> Result<()> {
     let locks = target.locks()?;
     if json {
         let parties = |parties: &[Party]| Value::from_iter(parties.iter().map(show::party));
-        let lock = |lock: &Status| json!({ "name": show::text(&lock.name), "holders": parties(&lock.holders), "waiters": parties(&lock.waiters) });
+        let lock = |lock: &Status| {
+            let (holders, waiters) = (parties(&lock.holders), parties(&lock.waiters));
+            json!({ "name": show::text(&lock.name), "holders": holders, "waiters": waiters })
+        };
         return show::print(Value::from_iter(locks.iter().map(lock)));
     }
     if locks.is_empty() {

@@ -103,7 +103,9 @@ fn execute(Arguments { target, command }: Arguments) -> Result<ExitCode> {
 fn release(target: &Target, name: &OsString) -> Result<()> {
     if target.redis().is_none() {
         bail!(
-            "release needs --redis. A local lock is free as soon as its holder ends: find the pid with `baton list`"
+            "release needs --redis. A local lock is free as soon as its holder ends: \
+             find the pid \
+             with `baton list`"
         );
     }
     let lock = target.lock(name, Duration::MAX, Limits::default())?;

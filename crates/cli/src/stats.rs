@@ -107,7 +107,8 @@ fn prometheus(rows: &[Statistics]) -> Result<String> {
     for (at, name) in ["wait", "hold"].into_iter().enumerate() {
         writeln!(
             out,
-            "# HELP baton_{name}_seconds The length of each {name}.\n# TYPE baton_{name}_seconds histogram"
+            "# HELP baton_{name}_seconds The length of each {name}.\n# TYPE baton_{name}_seconds \
+             histogram"
         )?;
         for row in rows {
             let (times, labels, mut so_far) = ([&row.wait, &row.hold][at], labels(row), 0_u64);

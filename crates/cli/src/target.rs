@@ -29,7 +29,8 @@ impl Target {
         let from_php = php::settings(OsStr::new("php")).unwrap_or_default();
         if sure && from_php.is_empty() && self.table.is_none() && self.redis().is_none() {
             bail!(
-                "the PATH has no php with the extension, to tell which table PHP uses. Mend the PATH, or give --table"
+                "the PATH has no php with the extension, to tell which table PHP uses. Mend the \
+                 PATH, or give --table"
             );
         }
         let mut settings = Settings::parse(|name| {

@@ -18,7 +18,11 @@ pub(crate) fn share(file: impl AsFd, group: &str) -> Result<()> {
         .and_then(|()| rustix::fs::fchmod(&file, Mode::from_raw_mode(0o660)))
         .map_err(|cause| {
             let (group, user) = (quote(group), user_name(Uid::effective().as_raw()));
-            fail!(Unavailable, "{user} cannot give files to baton.group {group} ({cause}). Add the user to that group")
+            fail!(
+                Unavailable,
+                "{user} cannot give files to baton.group {group} ({cause}). Add the user to that \
+                 group"
+            )
         })
 }
 

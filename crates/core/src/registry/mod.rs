@@ -6,6 +6,8 @@
 
 mod guard;
 mod holds;
+mod reentry;
+mod siblings;
 mod sole;
 
 use std::cell::RefCell;
@@ -23,7 +25,6 @@ pub(crate) use sole::take_sole;
 
 use crate::acquire::Site;
 use crate::backend::{Backends, Entry, Nesting, Obstacle, Request, Ticket};
-use crate::claim::{Claim, Relation};
 use crate::error::{Error, Result, fail};
 use crate::lock::Part;
 use crate::monitor::{Meter, Stamp};
@@ -156,110 +157,6 @@ impl Registry {
             (false, true) => Nesting::Owner,
             (false, false) => Nesting::None,
         }
-    }
-
-    /// Attaches to `guard` the owner's holds that cover claims of `part`; returns what is lacking.
-    fn reenter(&mut self, guard: Guard, part: &Rc<Part>, owner: u64) -> Result<Option<Rc<Part>>> {
-        if part.place.is_lease() {
-            return Ok(Some(Rc::clone(part)));
-        }
-        let mut lacking = SmallVec::<[&Claim; 2]>::new();
-        for claim in &part.claims {
-            let Some(id) = self.covering(part, claim, owner)? else {
-                lacking.push(claim);
-                continue;
-            };
-            let hold = &mut self.holds[id];
-            hold.ticket.get().check(false).map_err(|loss| {
-                fail!(Unavailable, "the caller's own hold on it was lost, as {loss}")
-            })?;
-            hold.guards += 1;
-            self.guards[guard].push(id);
-        }
-        Ok(match lacking.len() {
-            0 => None,
-            all if all == part.claims.len() => Some(Rc::clone(part)),
-            _ => {
-                let claims = lacking.into_iter().cloned().collect();
-                Some(Rc::new(Part::new(part.place.clone(), claims)))
-            }
-        })
-    }
-
-    /// The owner's hold that covers `claim`. One that only overlaps it makes this an upgrade.
-    fn covering(&mut self, part: &Part, claim: &Claim, owner: u64) -> Result<Option<HoldId>> {
-        let mut weaker = None;
-        for (id, hold, held) in self.holds.overlapping(claim) {
-            if hold.owner == owner && hold.granted && part.place.is(&hold.part.place)? {
-                if held.covers(claim) {
-                    return Ok(Some(id));
-                }
-                weaker = Some(hold.part.name(held));
-            }
-        }
-        weaker.map_or(Ok(None), |name| {
-            Err(fail!(
-                Deadlock,
-                "the caller holds {name} in a weaker mode, and an upgrade could wait for itself. \
-                 Release that hold first, or take the stronger lock from the start"
-            ))
-        })
-    }
-
-    /// Fails if `id` waits for this very thread, which cannot go on while it blocks.
-    pub fn refuse_to_block(&mut self, id: HoldId) -> Result<()> {
-        let part = Rc::clone(&self.holds.get(id).ok_or_else(forked)?.part);
-        let mut rivals = self.rivals(id, &part)?;
-        // A waiter that this thread holds up will be passed.
-        while let Some(rival) = rivals.pop() {
-            let Hold { part: theirs, granted, .. } = &self.holds[rival];
-            let (theirs, granted) = (Rc::clone(theirs), *granted);
-            if granted
-                || !self.rivals(rival, &theirs)?.iter().any(|&other| self.holds[other].granted)
-            {
-                let (verb, name) = (if granted { "holds" } else { "waits for" }, theirs.label());
-                return Err(fail!(
-                    Deadlock,
-                    "another Fiber or call of this thread {verb} {name}, and cannot go on while \
-                     this one blocks. With Baton\\suspendWith(), Fibers take turns"
-                ));
-            }
-        }
-        Ok(())
-    }
-
-    /// This thread's other holds and waits that are enough to keep `part` from being granted.
-    fn rivals(&mut self, id: HoldId, part: &Part) -> Result<Vec<HoldId>> {
-        let mut rivals = Vec::new();
-        for claim in &part.claims {
-            let mut counted = Vec::new();
-            for (other, hold, held) in self.holds.overlapping(claim) {
-                if other != id && part.place.is(&hold.part.place)? {
-                    match claim.mode.relation(held.mode) {
-                        Relation::Compatible => {}
-                        Relation::Counted => counted.push(other),
-                        Relation::Conflict => rivals.push(other),
-                    }
-                }
-            }
-            if counted.len() >= claim.mode.0 as usize {
-                rivals.extend(counted);
-            }
-        }
-        Ok(rivals)
-    }
-
-    /// How many earlier waiters of this thread must be served before `id`.
-    pub fn waiters_ahead(&mut self, id: HoldId) -> usize {
-        let Some(Hold { part, arrival, .. }) = self.holds.get(id) else { return 0 };
-        let (part, arrival) = (Rc::clone(part), *arrival);
-        let claim = &part.claims[0];
-        let ahead = self.holds.overlapping(claim).filter(|(_, hold, held)| {
-            !hold.granted
-                && hold.arrival < arrival
-                && claim.mode.relation(held.mode) != Relation::Compatible
-        });
-        ahead.count() / claim.mode.0.max(1) as usize
     }
 
     /// Lets `wait` tell whether the queued `id` is granted by now.
