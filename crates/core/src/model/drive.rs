@@ -25,15 +25,20 @@ pub trait Subject {
     fn assert_empty(&mut self);
 }
 
-pub fn drive<S: Subject>(default_cases: u64, mut new_subject: impl FnMut() -> S) {
-    let setting =
-        |name, default| std::env::var(name).map_or(default, |value| value.parse().expect(name));
-    let first = setting("BATON_SEED", 0);
-    // Two more names at the table's gate of `a`, so that collisions are routine.
+/// A number from the environment.
+pub fn setting(name: &str, default: u64) -> u64 {
+    std::env::var(name).map_or(default, |value| value.parse().expect(name))
+}
+
+/// The first two are at the table's gate of `a`, so that collisions are routine.
+pub fn names() -> Vec<String> {
     let gate = |name: &str| hash_name(name.as_bytes()) % (1 << 17);
     let colliding = (0..).map(|number| format!("b{number}")).filter(|name| gate(name) == gate("a"));
-    let names: Vec<_> =
-        colliding.take(2).chain(["a", "a:1", "a:2", "a:1:\0", "ab"].map(String::from)).collect();
+    colliding.take(2).chain(["a", "a:1", "a:2", "a:1:\0", "ab"].map(String::from)).collect()
+}
+
+pub fn drive<S: Subject>(default_cases: u64, mut new_subject: impl FnMut() -> S) {
+    let (first, names) = (setting("BATON_SEED", 0), names());
     for seed in first..first + setting("BATON_CASES", default_cases) {
         let mut run = Run {
             rng: Rng::with_seed(seed),

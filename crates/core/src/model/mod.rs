@@ -3,7 +3,7 @@
 
 mod drive;
 
-pub use drive::{Subject, drive};
+pub use drive::{Subject, drive, names, setting};
 
 use crate::backend::Nesting;
 use crate::claim::{Claim, Relation};
@@ -34,7 +34,7 @@ pub struct Model(pub Vec<Asking>);
 
 impl Model {
     /// Rules 1 to 3, among the holders and the earlier waiters that `counts`.
-    fn blockers(&self, request: &Asking, counts: &dyn Fn(&Asking) -> bool) -> Vec<&Asking> {
+    pub fn blockers(&self, request: &Asking, counts: &dyn Fn(&Asking) -> bool) -> Vec<&Asking> {
         let ahead = |other: &&Asking| {
             other.id != request.id && (other.held || (other.id < request.id && counts(other)))
         };
@@ -82,12 +82,12 @@ impl Model {
     }
 
     /// Rule 4.
-    fn is_grantable(&self, request: &Asking) -> bool {
+    pub fn is_grantable(&self, request: &Asking) -> bool {
         self.blockers(request, &|waiter| !self.is_held_up(waiter, request)).is_empty()
     }
 
     /// Whether `id` would still wait after every hold that is able to end has ended.
-    fn is_deadlocked(&self, id: usize) -> bool {
+    pub fn is_deadlocked(&self, id: usize) -> bool {
         let mut rest = Self(self.0.clone());
         loop {
             let can_end = |it: &Asking| match it.held {
@@ -101,15 +101,15 @@ impl Model {
         }
     }
 
-    fn get(&self, id: usize) -> &Asking {
+    pub fn get(&self, id: usize) -> &Asking {
         self.0.iter().find(|it| it.id == id).expect("the request exists")
     }
 
-    fn grant(&mut self, id: usize) {
+    pub fn grant(&mut self, id: usize) {
         self.0.iter_mut().filter(|it| it.id == id).for_each(|it| it.held = true);
     }
 
-    fn waiters(&self) -> Vec<usize> {
+    pub fn waiters(&self) -> Vec<usize> {
         self.0.iter().filter(|it| !it.held).map(|it| it.id).collect()
     }
 }

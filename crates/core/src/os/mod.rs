@@ -2,6 +2,8 @@
 
 mod fork;
 pub(crate) mod futex;
+#[cfg_attr(test, path = "machine_hooks.rs")]
+pub(crate) mod machine;
 mod presence;
 pub(crate) mod range_lock;
 mod shared_file;

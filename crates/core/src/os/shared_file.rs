@@ -168,6 +168,8 @@ impl SharedFile<'_> {
                  processes that use the file and delete it",
                 word(2)
             )))
+        } else if word(4) > 1 {
+            Err(self.unusable("it is damaged. Delete it"))
         } else {
             Ok((word(4) == 1).then(|| word(3)))
         }
@@ -187,7 +189,13 @@ impl SharedFile<'_> {
             }
             os::sleep(Duration::from_millis(1));
         }
-        let wanted = ((size - self.format.fixed_size) / self.format.entry_size) as u32;
+        // A file that a dead creator allocated keeps its size, since a file never shrinks.
+        let length = file.metadata().map_err(|cause| self.unusable(cause))?.len();
+        let Format { fixed_size, entry_size, .. } = *self.format;
+        let wanted = match length.saturating_sub(fixed_size) {
+            0 => (size - fixed_size) / entry_size,
+            allocated => allocated.div_ceil(entry_size),
+        } as u32;
         let allocate = || {
             let failed = |cause| {
                 format!("its {} MB (baton.table_size) cannot be allocated: {cause}", size >> 20)
@@ -217,7 +225,7 @@ impl SharedFile<'_> {
 
     fn map(&self, file: &File, id: FileId, capacity: u32, locks: PrivateFd) -> Result<Mapped> {
         let size = self.format.size(capacity);
-        if capacity < 4 || file.metadata().map_err(|cause| self.unusable(cause))?.len() < size {
+        if capacity < 4 || file.metadata().map_err(|cause| self.unusable(cause))?.len() != size {
             return Err(
                 self.unusable("it is damaged: its size does not match its header. Delete it")
             );

@@ -1,9 +1,10 @@
 //! Text in memory that other processes may write at any time.
 
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use smallvec::SmallVec;
+
+use super::machine::AtomicU64;
 
 /// Bytes in little-endian words, padded with zeros.
 #[repr(C)]
@@ -35,8 +36,11 @@ impl<const WORDS: usize> Text<WORDS> {
         (self.length.load(Relaxed) as usize).min(WORDS * 8)
     }
 
+    /// Whatever the padding holds reads as zeros.
     fn words(&self) -> impl Iterator<Item = u64> {
-        self.words[..self.len().div_ceil(8)].iter().map(|word| word.load(Relaxed))
+        let lefts = (1..=self.len()).rev().step_by(8);
+        let mask = |left: usize| u64::MAX >> (64 - 8 * left.min(8));
+        self.words.iter().zip(lefts).map(move |(word, left)| word.load(Relaxed) & mask(left))
     }
 
     pub fn load(&self) -> SmallVec<[u8; 64]> {

@@ -9,6 +9,8 @@ mod holds;
 mod reentry;
 mod siblings;
 mod sole;
+#[cfg(test)]
+mod tests;
 
 use std::cell::RefCell;
 use std::rc::Rc;

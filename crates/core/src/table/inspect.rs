@@ -14,6 +14,8 @@ use crate::claim::Claim;
 
 impl Latched<'_> {
     pub(super) fn member_of(&self, claim: Id) -> u32 {
+        // Otherwise reaping the member would not remove the claim.
+        self.verify(self.is_request(self.leader_of(claim)));
         self.record(self.leader_of(claim)).member.load(Relaxed)
     }
 

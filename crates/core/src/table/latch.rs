@@ -3,19 +3,18 @@
 
 use std::cell::RefCell;
 use std::ops::Deref;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicU32, compiler_fence};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::compiler_fence;
 use std::time::Duration;
 
 use smallvec::SmallVec;
 
 use super::Table;
-use super::layout::{Id, LatchedFields, bell};
+use super::layout::{CONDEMNED, Id, LatchedFields, bell};
 use super::mapping::Mapping;
 use super::members::NOBODY;
 use crate::error::{Result, fail};
-use crate::os::futex;
-use crate::time::Deadline;
+use crate::os::machine::{self, AtomicU32, futex};
 
 const SLEEPERS: u32 = 1 << 31;
 const PROBE_EVERY: Duration = Duration::from_millis(2);
@@ -35,18 +34,23 @@ pub fn commit(word: &AtomicU32, value: u32) {
 }
 
 impl Table {
-    /// Fails with `Stalled` if a live member keeps the latch for all of `patience`.
+    /// Fails with `Stalled` if a live member keeps the latch for all of `patience`, and with
+    /// `Unavailable` if the table is damaged.
     pub(super) fn latch(&self, patience: Duration) -> Result<Latched<'_>> {
         let fields = &self.map.header().latched.0;
         let take = || {
             fields.latch.load(Relaxed) == 0
-                && fields.latch.compare_exchange(0, self.me, Acquire, Relaxed).is_ok()
+                && fields.latch.compare_exchange(0, self.me, AcqRel, Relaxed).is_ok()
         };
         let from_the_dead =
             !take() && !futex::spin_until(take) && self.await_latch(&fields.latch, patience)?;
         let latched = Latched { table: self, to_wake: RefCell::default() };
-        if from_the_dead {
+        self.map.verify(self.map.header().wide_claims.0.load(Relaxed) < self.map.capacity());
+        if from_the_dead && !self.map.is_damaged() {
             latched.repair();
+        }
+        if self.map.is_damaged() {
+            return Err(self.damaged());
         }
         if fields.litter.load(Relaxed) != 0 && fields.litter.swap(0, Acquire) != 0 {
             latched.reap(|member| member == NOBODY);
@@ -57,16 +61,17 @@ impl Table {
     /// Returns whether the latch was taken from a dead member.
     #[cold]
     fn await_latch(&self, latch: &AtomicU32, patience: Duration) -> Result<bool> {
-        let deadline = Deadline::after(patience);
-        let swap = |from, to| latch.compare_exchange(from, to | SLEEPERS, Acquire, Relaxed).is_ok();
+        let deadline = machine::now() + patience.as_nanos() as u64;
+        let swap = |from, to| latch.compare_exchange(from, to | SLEEPERS, AcqRel, Relaxed).is_ok();
         loop {
-            let word = latch.load(Relaxed);
+            // Whoever reads a member's id here must see that it has joined, or it looks dead.
+            let word = latch.load(Acquire);
             let holder = word & !SLEEPERS;
             if word == 0 || holder == self.me || !self.seems_alive(holder) {
                 if swap(word, self.me) {
                     return Ok(word != 0);
                 }
-            } else if deadline.has_passed() {
+            } else if machine::now() >= deadline {
                 let pid = self.map.member(holder).pid.load(Relaxed);
                 return Err(fail!(
                     Stalled,
@@ -102,6 +107,9 @@ impl Deref for Latched<'_> {
 
 impl Drop for Latched<'_> {
     fn drop(&mut self) {
+        if self.is_damaged() {
+            self.header().wide_claims.0.store(CONDEMNED, SeqCst);
+        }
         // After a panic the lists are suspect: leave the latch as a dead member would.
         let next = if std::thread::panicking() { NOBODY } else { 0 };
         let latch = &self.fields().latch;

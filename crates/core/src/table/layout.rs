@@ -5,10 +5,10 @@
 //! field is atomic and every bit pattern is valid. `docs/table.md` gives the invariants.
 
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use crate::MAX_NAME;
 use crate::claim::Mode;
+use crate::os::machine::{AtomicU32, AtomicU64};
 use crate::os::{Format, Text};
 
 pub const FORMAT: Format = Format {
@@ -43,6 +43,7 @@ pub struct Header {
     /// Magic, version, capacity and a ready flag, which `SharedFile` reads and writes.
     _fingerprint: Line<[AtomicU32; 5]>,
     /// How many wide claims are held or waiting. While there are any, nobody uses the fast path.
+    /// [`CONDEMNED`] once a member has found damage.
     pub wide_claims: Line<AtomicU32>,
     pub latched: Line<LatchedFields>,
     pub last_fence: AtomicU64,
@@ -90,6 +91,7 @@ pub struct Gate {
 }
 
 pub const CLOSED: u32 = 1 << 31;
+pub const CONDEMNED: u32 = u32::MAX;
 
 /// The values of [`Record::state`].
 pub mod state {

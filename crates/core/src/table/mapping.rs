@@ -99,7 +99,17 @@ impl Mapping {
         self.damaged.set(true);
     }
 
-    /// Whether this thread has met content that Baton cannot have written.
+    /// Reports damage unless `invariant` holds, and returns it.
+    #[inline]
+    pub fn verify(&self, invariant: bool) -> bool {
+        if !invariant {
+            self.report_damage();
+        }
+        invariant
+    }
+
+    /// Whether this thread has met content that Baton cannot have written. It then grants
+    /// nothing and opens no gate, and condemns the table as it gives up the latch.
     pub fn is_damaged(&self) -> bool {
         self.damaged.get()
     }

@@ -9,6 +9,7 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use super::Table;
 use super::layout::MEMBERS;
 use super::mapping::Mapping;
+use crate::os::machine;
 use crate::os::range_lock::{self, Set};
 use crate::os::{self, PrivateFd};
 
@@ -60,7 +61,7 @@ impl Table {
 
     /// As `is_alive`, but may be a few milliseconds late to notice a death.
     pub(super) fn seems_alive(&self, id: u32) -> bool {
-        let (member, now) = (self.map.member(id), os::now());
+        let (member, now) = (self.map.member(id), machine::now());
         if member.id.load(Relaxed) == id
             && now.wrapping_sub(member.seen.load(Relaxed)) < STILL_ALIVE
         {

@@ -5,7 +5,6 @@
 
 mod attachment;
 mod deadlock;
-
 mod inspect;
 mod latch;
 mod layout;
@@ -34,13 +33,14 @@ pub(crate) use ticket::Ticket;
 
 use self::attachment::Location;
 use self::latch::Latched;
-use self::layout::{CLOSED, Id, flag, state};
+use self::layout::{CLOSED, Gate, Id, flag, state};
 use self::mapping::Mapping;
 use self::members::NOBODY;
 use crate::backend::{Entry, Nesting, Request, queue_full};
 use crate::claim::{Claim, Mode};
 use crate::error::{Error, Result};
-use crate::os::{Mapped, PrivateFd, SharedFile, futex};
+use crate::os::machine::{fence, fence_after_swap, futex};
+use crate::os::{Mapped, PrivateFd, SharedFile};
 use crate::settings::Settings;
 
 /// How long one try waits for the latch.
@@ -62,6 +62,10 @@ pub(crate) struct Table {
 
 fn file(path: &Path) -> SharedFile<'_> {
     SharedFile { format: &layout::FORMAT, path }
+}
+
+fn damaged(path: &Path) -> Error {
+    file(path).unusable("it is damaged. Delete it, and Baton makes a new one")
 }
 
 impl Table {
@@ -104,12 +108,14 @@ impl Table {
         self.fill(id, claim, request, now);
         if !self.take_gate(id, claim.hash, spin) {
             self.keep(id);
-        } else if self.map.header().wide_claims.0.load(SeqCst) == 0 {
-            return Some(Ticket::new(self, id));
-        } else {
-            // A wide claim came meanwhile, and may or may not have seen this one.
-            self.leave(id);
+            return None;
         }
+        fence_after_swap();
+        if self.map.header().wide_claims.0.load(SeqCst) == 0 {
+            return Some(Ticket::new(self, id));
+        }
+        // A wide claim came meanwhile, and may or may not have seen this one.
+        self.leave(id);
         None
     }
 
@@ -122,6 +128,8 @@ impl Table {
             Nesting::Thread => flag::NESTED | flag::BLOCKS,
         };
         let flags = if claim.wide { nesting | flag::WIDE } else { nesting };
+        // A wide claim that reads the new name must see the end of the hold on the old one.
+        fence(Release);
         record.leader.store(id, Relaxed);
         record.sibling.store(0, Relaxed);
         record.mode.store(claim.mode.0, Relaxed);
@@ -137,11 +145,14 @@ impl Table {
     /// With `spin`, outwaits a holder that came the same way, unless a queue forms.
     #[inline(always)]
     fn take_gate(&self, id: Id, hash: u64, spin: bool) -> bool {
-        let word = &self.map.gate(hash).word;
+        let gate @ Gate { word, .. } = self.map.gate(hash);
         let mut taken = false;
         let mut settled = || {
             let seen = word.load(Relaxed);
-            taken = seen == 0 && word.compare_exchange(0, id, SeqCst, Relaxed).is_ok();
+            // An open gate with lists is damaged, as the slow path will find.
+            taken = seen == 0
+                && gate.is_empty()
+                && word.compare_exchange(0, id, SeqCst, Relaxed).is_ok();
             taken || seen & CLOSED != 0
         };
         if self.map.header().wide_claims.0.load(Relaxed) == 0 && !settled() && spin {
@@ -182,7 +193,9 @@ impl Table {
                 break Err(self.damaged());
             }
             let Some(obstacle) = obstacle else {
-                latched.grant(id);
+                if !latched.grant(id) {
+                    break Err(self.damaged());
+                }
                 return Ok(Entry::Granted(Ticket::new(self, id)));
             };
             let full = if request.queue { full() } else { None };
@@ -242,7 +255,7 @@ impl Table {
 
     #[cold]
     fn damaged(&self) -> Error {
-        file(&self.location.path).unusable("it is damaged. Delete it, and Baton makes a new one")
+        damaged(&self.location.path)
     }
 
     /// Ends the request `id`, held or waiting.
@@ -280,8 +293,9 @@ impl Table {
         has_room
     }
 
+    /// In a damaged table the record may still be listed, and so must stay as it is.
     fn recycle(&self, latched: &Latched, id: Id) {
-        if !self.keep(id) {
+        if !latched.is_damaged() && !self.keep(id) {
             latched.free(id);
         }
     }

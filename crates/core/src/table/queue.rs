@@ -1,8 +1,7 @@
 //! Requests joining and leaving the lists, and the hand-off to those who wait.
 
 use std::ops::ControlFlow::Continue;
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::fence;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
 
 use smallvec::SmallVec;
 
@@ -11,6 +10,7 @@ use super::layout::{Id, bell, flag, state};
 use super::rule::Lane;
 use crate::claim::{Mode, is_beneath};
 use crate::os;
+use crate::os::machine::{self, fence};
 
 /// For this many nanoseconds, running processes may overtake a waiter that is waking.
 const OVERTAKING: u64 = 1_000_000;
@@ -25,6 +25,9 @@ impl Latched<'_> {
         self.fields().last_arrival.store(arrival, Relaxed);
         for (at, &id) in records.iter().enumerate() {
             let record = self.record(id);
+            self.verify(
+                record.state() == state::SPARE && record.member.load(Relaxed) == self.table.me,
+            );
             record.leader.store(leader, Relaxed);
             record.sibling.store(records.get(at + 1).copied().unwrap_or(0), Relaxed);
             record.arrival.store(arrival, Relaxed);
@@ -65,6 +68,8 @@ impl Latched<'_> {
                 self.reopen_if_empty(gate);
             }
         }
+        // Pairs with the fence in `fill`.
+        fence(Acquire);
     }
 
     /// Whether the running `request` may take a free name ahead of a waiter that is still waking.
@@ -74,7 +79,8 @@ impl Latched<'_> {
             && self.in_lane(&lane, state::HELD).next().is_none()
             && self.in_lane(&lane, state::WAITING).next().is_some_and(|head| {
                 self.yields(head)
-                    && os::now().wrapping_sub(self.record(head).woken.load(Relaxed)) < OVERTAKING
+                    && machine::now().wrapping_sub(self.record(head).woken.load(Relaxed))
+                        < OVERTAKING
             })
     }
 
@@ -82,7 +88,12 @@ impl Latched<'_> {
         !self.record(id).has(flag::INSISTS) && self.header().wide_claims.0.load(Relaxed) == 0
     }
 
-    pub(super) fn grant(&self, request: Id) {
+    /// Returns false, having done nothing, if the table is damaged.
+    pub(super) fn grant(&self, request: Id) -> bool {
+        self.verify(self.claims(request).all(|claim| self.is_whole(claim)));
+        if self.is_damaged() {
+            return false;
+        }
         let record = self.record(request);
         record.since.store(os::coarse_now(), Relaxed);
         commit(&record.state, state::HELD);
@@ -92,6 +103,7 @@ impl Latched<'_> {
             self.append(&gate.holders, claim);
             self.rouse_front(claim);
         }
+        true
     }
 
     /// Two, so that the death of a holder is noticed even if one waiter died with it.
@@ -108,6 +120,10 @@ impl Latched<'_> {
     /// Ends a held or waiting request and admits those it blocked. Its leader is left `SPARE`.
     pub(super) fn remove(&self, request: Id) {
         let claims: SmallVec<[Id; 4]> = self.claims(request).collect();
+        self.verify(self.is_request(request));
+        if self.is_damaged() {
+            return;
+        }
         let was = self.record(request).state();
         commit(&self.record(request).state, state::SPARE);
         for &claim in &claims {
@@ -118,7 +134,7 @@ impl Latched<'_> {
             self.reopen_if_empty(self.gate_of(claim));
         }
         let wide = claims.iter().filter(|&&claim| self.record(claim).has(flag::WIDE)).count();
-        if wide != 0 {
+        if wide != 0 && !self.is_damaged() {
             self.header().wide_claims.0.fetch_sub(wide as u32, SeqCst);
         }
         claims[1..].iter().for_each(|&claim| self.free(claim));
@@ -177,7 +193,7 @@ impl Latched<'_> {
         }
         let woken = &self.record(request).woken;
         if self.yields(request) {
-            let now = os::now();
+            let now = machine::now();
             if woken.load(Relaxed) == 0 {
                 woken.store(now, Relaxed);
                 self.ring(request);
@@ -186,8 +202,8 @@ impl Latched<'_> {
                 return true;
             }
         }
-        self.grant(request);
+        let granted = self.grant(request);
         self.ring(request);
-        true
+        granted
     }
 }

@@ -59,6 +59,7 @@ impl Latched<'_> {
         for gate in self.gates() {
             let word = gate.word.load(SeqCst);
             if word > CLOSED {
+                self.verify(gate.is_empty());
                 commit(&self.record(word & !CLOSED).state, state::HELD);
                 commit(&gate.word, CLOSED);
             }
@@ -70,9 +71,13 @@ impl Latched<'_> {
         let mut listed = self.rebuild_free_list();
         listed.sort_by_key(|&(id, _)| self.record(id).arrival.load(Relaxed));
         for &(id, state) in &listed {
+            self.verify(self.is_whole(id) && self.gate_of(id).word.load(Relaxed) == CLOSED);
             self.append(self.gate_of(id).list(state), id);
         }
         let wide = listed.iter().filter(|&&(id, _)| self.record(id).has(flag::WIDE)).count();
+        if self.is_damaged() {
+            return;
+        }
         self.header().wide_claims.0.store(wide as u32, SeqCst);
         self.gates().iter().for_each(|gate| self.reopen_if_empty(gate));
         self.sweep();
@@ -103,7 +108,10 @@ impl Latched<'_> {
                         _ => self.free(id),
                     }
                 }
-                _ => self.free(id),
+                own => {
+                    self.verify(own == state::FREE);
+                    self.free(id);
+                }
             }
         }
         listed

@@ -53,13 +53,19 @@ impl Latched<'_> {
 
     /// The lane's claims that are `HELD`, or those that are `WAITING` in order of arrival.
     pub(super) fn in_lane<'a>(&'a self, lane: &'a Lane, state: u32) -> impl Iterator<Item = Id> {
-        self.walk(lane.gate.list(state)).filter(|&id| {
+        self.walk(lane.gate.list(state)).filter(move |&id| {
             let name = &self.details(id).name;
-            self.record(id).hash.load(Relaxed) == lane.hash
+            let is_in_lane = self.record(id).hash.load(Relaxed) == lane.hash
                 && match lane.ancestor {
                     Some(ancestor) => name.load().as_slice() == ancestor,
                     None => id == lane.claim || name.equals(&self.details(lane.claim).name),
-                }
+                };
+            self.verify(if is_in_lane {
+                self.record(self.leader_of(id)).state() == state
+            } else {
+                self.is_whole(id) && std::ptr::eq(self.gate_of(id), lane.gate)
+            });
+            is_in_lane
         })
     }
 
@@ -74,7 +80,9 @@ impl Latched<'_> {
                 } else {
                     own
                 };
-                of_request == state && is_beneath(&self.details(id).name.load(), &name)
+                of_request == state
+                    && self.verify(self.is_whole(id))
+                    && is_beneath(&self.details(id).name.load(), &name)
             })
         })
     }

@@ -18,6 +18,9 @@ use crate::os;
 pub(crate) fn survey(path: &Path, wanted: Option<&Claim>) -> Result<Vec<Party>> {
     let Some(mapped) = super::file(path).open()? else { return Ok(Vec::new()) };
     let (map, mut verdicts) = (Mapping::new(mapped.memory, mapped.capacity), HashMap::new());
+    if map.header().wide_claims.0.load(Relaxed) >= map.capacity() {
+        return Err(super::damaged(path));
+    }
     let mut is_alive = |member| {
         *verdicts.entry(member).or_insert_with(|| members::is_alive(&map, &mapped.locks, member))
     };

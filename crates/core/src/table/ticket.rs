@@ -13,7 +13,8 @@ use super::queue::FRONT;
 use super::{PATIENCE, Table};
 use crate::backend;
 use crate::error::{Error, Kind, Result};
-use crate::os::{self, futex};
+use crate::os;
+use crate::os::machine::{self, futex};
 
 const MILLISECOND: u64 = 1_000_000;
 const LOOK_IN_FRONT: u64 = 8 * MILLISECOND;
@@ -48,7 +49,7 @@ impl Latched<'_> {
 }
 
 fn next_look(place: usize) -> u64 {
-    os::now() + if place < FRONT { LOOK_IN_FRONT } else { LOOK_FAR_BACK }
+    machine::now() + if place < FRONT { LOOK_IN_FRONT } else { LOOK_FAR_BACK }
 }
 
 impl Ticket {
@@ -58,7 +59,7 @@ impl Ticket {
     }
 
     pub(super) fn queued(table: &Rc<Table>, id: Id, place: usize) -> Self {
-        let search_at = os::now() + FIRST_DEADLOCK_SEARCH;
+        let search_at = machine::now() + FIRST_DEADLOCK_SEARCH;
         let waiting = Waiting { spins: place == 0, look_at: next_look(place), search_at };
         Self { waiting: Some(Box::new(waiting)), ..Self::new(table, id) }
     }
@@ -68,6 +69,9 @@ impl Ticket {
     pub(crate) fn leave_at(&mut self, now: u64) -> Result<()> {
         if self.id != 0 {
             self.table.leave(self.id);
+        }
+        if self.table.map.is_damaged() {
+            return Err(Error::new(Kind::Lost, self.table.damaged().to_string()));
         }
         self.table.location.check_hold(now)
     }
@@ -82,7 +86,10 @@ impl Ticket {
         let record = table.map.record(*id);
         let mut dead = None;
         loop {
-            let Ok(latched) = table.latch(PATIENCE) else { return Ok(false) };
+            let latched = match table.latch(PATIENCE) {
+                Err(error) if error.kind() == Kind::Stalled => return Ok(false),
+                other => other?,
+            };
             if let Some(dead) = dead {
                 latched.reap(|member| member == dead);
             }
@@ -94,16 +101,15 @@ impl Ticket {
                 return Err(table.damaged());
             }
             let Some(obstacle) = obstacle else {
-                latched.grant(*id);
-                return Ok(true);
+                return if latched.grant(*id) { Ok(true) } else { Err(table.damaged()) };
             };
             if record.woken.load(Relaxed) != 0 {
                 // Woken in vain once; the next release hands the lock over.
                 record.set(flag::INSISTS, true);
                 waiting.spins = true;
             }
-            if record.has(flag::NESTED) && os::now() >= waiting.search_at {
-                waiting.search_at = os::now() + NEXT_DEADLOCK_SEARCH;
+            if record.has(flag::NESTED) && machine::now() >= waiting.search_at {
+                waiting.search_at = machine::now() + NEXT_DEADLOCK_SEARCH;
                 if let Some(cycle) = latched.find_deadlock(*id) {
                     // Leaving under the same latch makes this request the cycle's only victim.
                     latched.remove(*id);
@@ -129,7 +135,7 @@ impl backend::Ticket for Ticket {
         let Some(waiting) = &mut self.waiting else { return Ok(true) };
         let word = &self.table.map.record(self.id).bell;
         let look_at = waiting.look_at;
-        let sleep = limit.min(Duration::from_nanos(look_at.saturating_sub(os::now())));
+        let sleep = limit.min(Duration::from_nanos(look_at.saturating_sub(machine::now())));
         if !sleep.is_zero() && std::mem::take(&mut waiting.spins) {
             futex::spin_until(|| word.load(Relaxed) == bell::RUNG);
         }
@@ -139,7 +145,7 @@ impl backend::Ticket for Ticket {
             futex::wait(word, bell::ASLEEP, sleep);
         }
         let rung = word.swap(bell::AWAKE, SeqCst) == bell::RUNG;
-        Ok(self.is_granted() || ((rung || os::now() >= look_at) && self.look(false)?))
+        Ok(self.is_granted() || ((rung || machine::now() >= look_at) && self.look(false)?))
     }
 
     fn last_look(&mut self) -> Result<bool> {

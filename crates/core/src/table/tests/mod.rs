@@ -1,11 +1,30 @@
+mod bench;
+mod child;
+mod crashes;
+mod creation;
+mod damage;
+mod format;
+mod interleavings;
+mod invariants;
+mod loom_machine;
 mod model;
+mod scenarios;
+mod stage;
 mod threads;
+mod waiting;
 
 use std::sync::atomic::Ordering::Relaxed;
 
 use tempfile::TempDir;
 
+use self::invariants::assert_empty;
 use super::*;
+use crate::acquire::Site;
+use crate::backend::Ticket as _;
+use crate::error::Kind;
+use crate::model::setting;
+
+const MILLISECOND: Duration = Duration::from_millis(1);
 
 /// A small table that goes with the directory.
 fn settings() -> (TempDir, Settings) {
@@ -18,22 +37,47 @@ fn settings() -> (TempDir, Settings) {
     (directory, settings)
 }
 
-/// Nothing is held or awaited, and each record is on the free list or is a living member's spare.
-fn assert_empty(table: &Table) {
-    let latched = table.latch(Duration::from_secs(10)).unwrap();
-    latched.sweep();
-    assert!(!latched.is_damaged());
-    assert_eq!(latched.header().wide_claims.0.load(Relaxed), 0);
-    for gate in latched.gates() {
-        assert_eq!(
-            [&gate.word, &gate.holders, &gate.waiters].map(|word| word.load(Relaxed)),
-            [0; 3]
-        );
+/// Claims, separated by spaces: `a` is exclusive, `a/0` shared, `a/2` one of two permits and
+/// `a*` wide.
+fn claims(text: &str) -> Vec<Claim> {
+    let parse = |word: &str| {
+        let (name, mode) = word.split_once('/').unwrap_or((word, "1"));
+        let claim = Claim::new(name.trim_end_matches('*').as_bytes(), Mode(mode.parse().unwrap()));
+        Claim { wide: name.ends_with('*'), ..claim }
+    };
+    crate::claim::merge(text.split(' ').map(parse).collect())
+}
+
+/// The request of an owner that holds nothing, and is willing to queue.
+fn request(claims: &[Claim]) -> Request<'_> {
+    Request { claims, owner: 0, nesting: Nesting::None, queue: true, site: Site::default() }
+}
+
+#[track_caller]
+fn hold(table: &Rc<Table>, text: &str) -> Ticket {
+    match table.enter(&request(&claims(text)), false, 0).unwrap() {
+        Entry::Granted(ticket) => ticket,
+        _ => panic!("{text} is not free"),
     }
-    let count = |state| latched.ids().filter(|&id| latched.record(id).state() == state).count();
-    let next = |&id: &Id| Some(latched.record(id).next.load(Relaxed));
-    let free = std::iter::successors(Some(latched.fields().free.load(Relaxed)), next)
-        .take_while(|&id| id != 0);
-    assert_eq!(free.take(latched.capacity() as usize).count(), count(state::FREE));
-    assert_eq!(count(state::FREE) + count(state::SPARE), latched.ids().count());
+}
+
+#[track_caller]
+fn queue(table: &Rc<Table>, text: &str, fair: bool) -> Ticket {
+    match table.enter(&request(&claims(text)), fair, 0).unwrap() {
+        Entry::Queued(ticket) => ticket,
+        _ => panic!("{text} is free"),
+    }
+}
+
+/// Tries once, and releases what it gets.
+fn is_free(table: &Rc<Table>, text: &str) -> bool {
+    match table.enter(&Request { queue: false, ..request(&claims(text)) }, false, 0).unwrap() {
+        Entry::Granted(mut ticket) => ticket.leave().is_ok(),
+        _ => false,
+    }
+}
+
+/// Whether to run every case, as `scripts/torture-core` does, and not a slice.
+fn is_thorough() -> bool {
+    setting("BATON_THOROUGH", 0) != 0
 }

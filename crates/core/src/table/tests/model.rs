@@ -34,8 +34,13 @@ impl Subject for Members {
     /// then a chain of blockers may lead through them; so the test has them swept.
     fn kill(&mut self, thread: usize, requests: &[usize]) {
         self.tickets.retain(|id, _| !requests.contains(id));
-        self.members.remove(&thread);
-        Table::attach(&self.settings).unwrap().latch(PATIENCE).unwrap().sweep();
+        let dying = self.members.remove(&thread).map(|table| table.me);
+        let sweeper = Table::attach(&self.settings).unwrap();
+        // Another test's child process has this one's descriptors for a moment.
+        while dying.is_some_and(|member| sweeper.is_alive(member)) {
+            std::thread::yield_now();
+        }
+        sweeper.latch(PATIENCE).unwrap().sweep();
     }
 
     fn assert_empty(&mut self) {

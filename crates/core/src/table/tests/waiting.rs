@@ -1,0 +1,223 @@
+//! When waiters are woken, overtaken and made to look, on a clock that the test moves.
+
+use super::super::queue::FRONT;
+use super::bench::Bench;
+use super::stage::vanish;
+use super::*;
+
+const NANOSECOND: Duration = Duration::from_nanos(1);
+
+fn members<const N: usize>() -> (TempDir, &'static Bench, [Rc<Table>; N]) {
+    let (directory, settings) = settings();
+    (directory, Bench::install(), [(); N].map(|()| Table::attach(&settings).unwrap()))
+}
+
+fn poll(ticket: &mut Ticket) -> bool {
+    ticket.wait(Duration::ZERO).unwrap()
+}
+
+/// How long `ticket` sleeps when nobody rings.
+fn nap(bench: &Bench, ticket: &mut Ticket) -> Duration {
+    let start = bench.clock.get();
+    assert!(!ticket.wait(Duration::MAX).unwrap());
+    Duration::from_nanos(bench.clock.get() - start)
+}
+
+fn nest(table: &Rc<Table>, text: &str) -> Ticket {
+    let claims = claims(text);
+    match table.enter(&Request { nesting: Nesting::Owner, ..request(&claims) }, true, 0).unwrap() {
+        Entry::Queued(ticket) => ticket,
+        _ => panic!("{text} is free"),
+    }
+}
+
+#[test]
+fn a_waking_waiter_may_be_overtaken_for_a_millisecond() {
+    let (_directory, bench, [runner, sleeper]) = members();
+    let (mut held, mut waiting) = (hold(&runner, "a"), queue(&sleeper, "a", false));
+    held.leave().unwrap();
+    bench.pass(MILLISECOND - NANOSECOND);
+    assert!(is_free(&runner, "a") && is_free(&runner, "a"));
+    bench.pass(NANOSECOND);
+    assert!(!is_free(&runner, "a"));
+    assert!(poll(&mut waiting));
+}
+
+#[test]
+fn a_release_after_that_millisecond_hands_the_lock_over() {
+    let (_directory, bench, [runner, sleeper]) = members();
+    let (mut held, _waiting) = (hold(&runner, "a"), queue(&sleeper, "a", false));
+    held.leave().unwrap();
+    let mut held = hold(&runner, "a");
+    bench.pass(MILLISECOND);
+    held.leave().unwrap();
+    assert_ne!(runner.map.gate(claims("a")[0].hash).holders.load(Relaxed), 0);
+}
+
+#[test]
+fn a_waiter_woken_in_vain_is_not_overtaken_again() {
+    let (_directory, _, [runner, sleeper]) = members();
+    let (mut held, mut waiting) = (hold(&runner, "a"), queue(&sleeper, "a", false));
+    held.leave().unwrap();
+    let mut held = hold(&runner, "a");
+    assert!(!poll(&mut waiting));
+    held.leave().unwrap();
+    assert!(!is_free(&runner, "a") && poll(&mut waiting));
+}
+
+#[test]
+fn a_waiter_that_only_looked_may_still_be_overtaken() {
+    let (_directory, _, [runner, sleeper]) = members();
+    let (mut held, mut waiting) = (hold(&runner, "a"), queue(&sleeper, "a", false));
+    assert!(!waiting.last_look().unwrap());
+    held.leave().unwrap();
+    assert!(is_free(&runner, "a"));
+}
+
+#[test]
+fn nobody_overtakes_a_queue_with_a_fair_waiter_or_a_reader_in_it() {
+    for (text, fair) in [("a", true), ("a/0", false)] {
+        let (_directory, _, [runner, sleeper]) = members();
+        let (mut held, mut first) = (hold(&runner, "a"), queue(&sleeper, "a", false));
+        let _behind = [queue(&sleeper, "a", false), queue(&sleeper, text, fair)];
+        held.leave().unwrap();
+        assert!(!is_free(&runner, "a") && poll(&mut first));
+    }
+}
+
+#[test]
+fn a_fair_request_overtakes_nobody() {
+    let (_directory, _, [runner, sleeper]) = members();
+    let (mut held, mut first) = (hold(&runner, "a"), queue(&sleeper, "a", false));
+    held.leave().unwrap();
+    let mut second = queue(&runner, "a", true);
+    assert!(!poll(&mut second) && poll(&mut first));
+}
+
+#[test]
+fn the_front_of_a_queue_looks_often_and_the_rest_rarely() {
+    let (_directory, bench, [table]) = members();
+    let _held = hold(&table, "a");
+    let mut waiters = Vec::from_iter((0..=FRONT).map(|_| queue(&table, "a", true)));
+    assert_eq!(nap(bench, &mut waiters[FRONT - 1]), 8 * MILLISECOND);
+    assert_eq!(nap(bench, &mut waiters[FRONT - 1]), 8 * MILLISECOND);
+    assert_eq!(nap(bench, &mut waiters[FRONT]), 64 * MILLISECOND);
+    assert_eq!(nap(bench, &mut waiters[FRONT]), 80 * MILLISECOND);
+}
+
+#[test]
+fn a_dozing_waiter_is_roused_as_it_nears_the_front() {
+    for is_served in [true, false] {
+        let (_directory, bench, [table]) = members();
+        let mut held = hold(&table, "a");
+        let mut waiters = Vec::from_iter((0..=FRONT).map(|_| queue(&table, "a", true)));
+        if is_served {
+            held.leave().unwrap();
+        }
+        waiters[..FRONT - 1].iter_mut().for_each(|ticket| ticket.leave().unwrap());
+        assert_eq!(nap(bench, &mut waiters[FRONT]), Duration::ZERO);
+        assert_eq!(nap(bench, &mut waiters[FRONT]), 8 * MILLISECOND);
+    }
+}
+
+#[test]
+fn a_release_disturbs_no_waiter_that_it_does_not_admit() {
+    let (_directory, bench, [first, second, third]) = members();
+    let (mut held, _other) = (hold(&first, "a"), hold(&third, "b"));
+    let _next = queue(&second, "a", true);
+    let (mut plain, mut nested) = (queue(&second, "a", true), nest(&third, "a"));
+    let mut last = queue(&second, "a", true);
+    held.leave().unwrap();
+    last.leave().unwrap();
+    assert_eq!(nap(bench, &mut plain), 8 * MILLISECOND);
+    bench.clock.set(bench.clock.get() - 8_000_000);
+    assert_eq!(nap(bench, &mut nested), 8 * MILLISECOND);
+}
+
+#[test]
+fn a_release_tells_a_waiter_that_it_may_now_pass() {
+    let (_directory, bench, [owner, other, stranger]) = members();
+    let (_own, mut held) = (hold(&owner, "a"), hold(&stranger, "b"));
+    let (mut blocked, mut plain) = (queue(&other, "a b", true), queue(&stranger, "b", true));
+    let mut passer = nest(&owner, "b");
+    held.leave().unwrap();
+    assert_eq!(nap(bench, &mut plain), 8 * MILLISECOND);
+    bench.clock.set(bench.clock.get() - 8_000_000);
+    assert!(poll(&mut passer) && !poll(&mut blocked));
+}
+
+#[test]
+fn a_sleep_ends_with_its_limit() {
+    let (_directory, bench, [table]) = members();
+    let (_held, mut waiting) = (hold(&table, "a"), queue(&table, "a", true));
+    let start = bench.clock.get();
+    assert!(!waiting.wait(MILLISECOND).unwrap());
+    assert_eq!(bench.clock.get() - start, 1_000_000);
+}
+
+#[test]
+fn the_last_look_asks_the_kernel_whether_the_holder_lives() {
+    let (_directory, _, [dying, table]) = members();
+    let (_held, mut waiting) = (hold(&dying, "a"), queue(&table, "a", true));
+    assert!(table.seems_alive(dying.me));
+    vanish(&dying);
+    assert!(!poll(&mut waiting) && waiting.last_look().unwrap());
+}
+
+#[test]
+fn a_deadlock_is_searched_for_after_20_ms_and_then_every_second() {
+    let (_directory, bench, [first, second]) = members();
+    let (_a, mut b) = (hold(&first, "a"), hold(&second, "b"));
+    let mut early = nest(&first, "b");
+    bench.pass(20 * MILLISECOND);
+    assert!(!early.last_look().unwrap());
+    let mut late = nest(&second, "a");
+    bench.pass(20 * MILLISECOND - NANOSECOND);
+    assert!(!late.last_look().unwrap());
+    bench.pass(NANOSECOND);
+    assert_eq!(late.last_look().unwrap_err().kind(), Kind::Deadlock);
+    late.leave().unwrap();
+
+    let mut late = nest(&second, "a");
+    bench.pass(980 * MILLISECOND - NANOSECOND);
+    assert!(!early.last_look().unwrap());
+    bench.pass(NANOSECOND);
+    assert_eq!(early.last_look().unwrap_err().kind(), Kind::Deadlock);
+    [&mut late, &mut b].into_iter().for_each(|ticket| ticket.leave().unwrap());
+    assert!(is_free(&first, "b"));
+}
+
+#[test]
+fn a_waiter_outlasts_a_member_that_stopped_with_the_latch() {
+    let (_directory, _, [stopped, holder, table]) = members();
+    let (mut held, mut waiting) = (hold(&holder, "a"), queue(&table, "a", true));
+    let latched = stopped.latch(PATIENCE).unwrap();
+    held.leave().unwrap();
+    assert!(!waiting.last_look().unwrap());
+    drop(latched);
+    assert!(poll(&mut waiting) || waiting.last_look().unwrap());
+}
+
+#[test]
+fn a_granted_waiter_needs_no_latch_to_enter() {
+    let (_directory, _, [stopped, holder, table]) = members();
+    let (mut held, mut waiting) = (hold(&holder, "a"), queue(&table, "a", true));
+    held.leave().unwrap();
+    let _latched = stopped.latch(PATIENCE).unwrap();
+    assert!(poll(&mut waiting));
+}
+
+#[test]
+fn the_fast_path_needs_no_latch() {
+    let (_directory, _, [stopped, table]) = members();
+    // With no spare record yet, these go through the lists.
+    for mut ticket in ["a", "b", "c", "d"].map(|text| hold(&table, text)) {
+        ticket.leave().unwrap();
+    }
+    let _latched = stopped.latch(PATIENCE).unwrap();
+    for mut ticket in ["a", "b", "c"].map(|text| hold(&table, text)) {
+        ticket.leave().unwrap();
+    }
+    assert_eq!(table.spares.borrow().len(), SPARES);
+    assert!(is_free(&table, "a"));
+}
