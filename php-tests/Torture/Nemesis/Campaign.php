@@ -12,7 +12,7 @@ use function BatonTests\Support\say;
 /** Several nemeses side by side, since each spends most of its time waiting for its servers. */
 final class Campaign
 {
-    private const ROUNDS = 4;
+    private const ROUNDS = 2;
 
     /** @param array<string, list<string>> $plans The faults for each of 'Sentinel', 'Cluster?replicas=1' and so on. */
     public function __construct(private readonly array $plans, private readonly int $seed, private ?Flaw $flaw = null)

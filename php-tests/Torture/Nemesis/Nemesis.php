@@ -107,13 +107,14 @@ final class Nemesis
     private function pauseHolders()
     {
         $overlaps = $this->store->figures()['overlaps'];
-        do {
+        $hasOverlapped = fn () => $this->store->figures()['overlaps'] > $overlaps;
+        while (!$hasOverlapped()) {
             $paused = array_map(fn ($holder) => $holder->signal(Process::STOP), $this->holders());
-            $hasOverlapped = fn () => $this->store->figures()['overlaps'] > $overlaps;
-            $isInside = array_filter($this->holders(), fn ($holder) => in_array($holder, $paused, true));
-            $isInside && $this->await($hasOverlapped, 'nobody enters after a paused holder');
+            // They may have left just before the signal came.
+            $haveLeft = fn () => !array_intersect_key($paused, $this->pidsInside());
+            $this->await(fn () => $hasOverlapped() || $haveLeft(), 'nobody enters after a paused holder');
             array_map(fn ($holder) => $holder->signal(Process::CONTINUE), $paused);
-        } while (!$isInside);
+        }
     }
 
     private function killHolder()
@@ -127,8 +128,14 @@ final class Nemesis
     /** Up to two clients that were inside a moment ago. */
     private function holders(): array
     {
-        $sections = array_keys($this->await(fn () => $this->store->inside(), 'nobody gets a lock'));
-        return array_slice(array_intersect_key($this->clients, array_flip(array_map('intval', $sections))), 0, 2);
+        $inside = fn () => array_intersect_key($this->clients, $this->pidsInside());
+        return array_slice($this->await($inside, 'nobody gets a lock'), 0, 2, true);
+    }
+
+    /** As keys. The name of a section begins with its process ID. */
+    private function pidsInside(): array
+    {
+        return array_flip(array_map('intval', array_keys($this->store->inside())));
     }
 
     private function startClient()

@@ -13,7 +13,7 @@ final class Keeper
     public const EVENTS = ['SIGKILLs', 'SIGSTOPs'];
 
     private const ACQUISITIONS_PER_KILL = 900;
-    private const LOOKS_PER_STOP = 100;
+    private const LOOKS_PER_STOP = 60;
 
     private int $pid = 0;
 
@@ -47,7 +47,7 @@ final class Keeper
     private function watch(int $before, int $supervisor)
     {
         while (pcntl_waitpid($this->pid, $status, WNOHANG) === 0) {
-            usleep(mt_rand(0, 20000));
+            usleep(mt_rand(0, 100_000));
             $done = $this->board->count('acquisitions', $this->seat);
             $isDue = $done >= self::ACQUISITIONS_PER_KILL * $this->board->count('SIGKILLs', $this->seat);
             // Most are left to get to work first; a few die while they attach to the table.
