@@ -12,7 +12,7 @@ final class CheckersTest extends TortureCase
 {
     private static function assertCatches(string $pattern, \Closure $make)
     {
-        self::assertMatchesRegularExpression($pattern, print_r(self::outcome($make), true));
+        self::assertMatchesRegularExpression($pattern, print_r(Outcome::of($make), true));
     }
 
     private static function needsTime()
@@ -22,7 +22,7 @@ final class CheckersTest extends TortureCase
 
     public function testLedgerSeesEachKindOfOverlapAndAnOldFence()
     {
-        self::needs(extension_loaded('shmop'), 'a PHP with shmop, for the checker');
+        self::needsLedger();
         [$ledger, $stamp] = [new Ledger(), 10 ** (Ledger::STAMP - 1)];
         $beside = fn ($outer, $inner, $cell) => fn ()
             => $ledger->$outer(0, 8, $stamp + 1, fn () => $ledger->$inner($cell, 1, $stamp + 2, null));
@@ -57,7 +57,7 @@ final class CheckersTest extends TortureCase
         self::needsTime();
         self::needsSoak();
         [$flaw, $patience] = [constant(Flaw::class . "::$flaw"), $flaw === 'StaysHeld' ? 1 : 60];
-        self::assertCatches($pattern, fn () => new Soak(TortureCase::SEED, 200_000, $patience, [$mode], $flaw));
+        self::assertCatches($pattern, fn () => new Soak(1, 200_000, $patience, [$mode], $flaw));
     }
 
     /**
@@ -70,7 +70,7 @@ final class CheckersTest extends TortureCase
         self::needsTime();
         self::needsFpm();
         $flaw = constant(Flaw::class . "::$flaw");
-        self::assertCatches($pattern, fn () => new Siege(TortureCase::SEED, 2000, 100_000, $flaw));
+        self::assertCatches($pattern, fn () => new Siege(1, 2000, 100_000, $flaw));
     }
 
     /**
@@ -81,6 +81,6 @@ final class CheckersTest extends TortureCase
     {
         self::needsTime();
         [$flaw, $plans] = [constant(Flaw::class . "::$flaw"), ['Sentinel' => ['paused holders']]];
-        self::assertCatches('/Unreported overlap/', fn () => new Campaign($plans, TortureCase::SEED, $flaw));
+        self::assertCatches('/Unreported overlap/', fn () => new Campaign($plans, 1, $flaw));
     }
 }

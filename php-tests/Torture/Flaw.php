@@ -8,6 +8,7 @@ use Baton\Mutex;
 use Baton\RedisMutex;
 
 use function BatonTests\Support\scratch;
+use function BatonTests\Support\thrown;
 
 /** Ways to break a lock on purpose, to see that the checkers notice. */
 enum Flaw
@@ -26,7 +27,10 @@ enum Flaw
                 return (new Mutex('only:' . getmypid()))->synchronized($code);
             case self::StaysHeld:
                 $result = $lock->synchronized($code, $timeout);
-                $kept[] = $lock instanceof RedisMutex ? $lock->lease(null)->tryAcquire() : $lock->acquire($timeout);
+                // Only a lease outlives a request. A shared lock has none.
+                $lock instanceof RedisMutex
+                    ? thrown(fn () => $lock->lease(null)->tryAcquire())
+                    : $kept[] = $lock->acquire($timeout);
                 return $result;
             case self::Leaks:
                 if (mt_rand(0, 19) === 0) {

@@ -14,7 +14,7 @@ final class SliceTest extends TortureCase
 {
     private static function assertWithstands(\Closure $make, array $happened)
     {
-        $figures = self::outcome($make);
+        $figures = Outcome::of($make);
         self::assertIsArray($figures, print_r($figures, true));
         foreach ($happened as $what) {
             self::assertGreaterThan(0, $figures[$what] ?? 0, $what);
@@ -25,14 +25,14 @@ final class SliceTest extends TortureCase
     {
         self::needsSoak();
         $happened = [...array_keys(Worker::MODES), 'timeouts', 'SIGKILLs', 'SIGSTOPs'];
-        self::assertWithstands(fn () => new Soak(TortureCase::SEED, 500_000), $happened);
+        self::assertWithstands(fn () => new Soak(1, 500_000), $happened);
     }
 
     public function testFpm()
     {
         self::needsFpm();
         $endings = array_map(fn ($ending) => "ended by $ending", array_keys(Request::ENDINGS));
-        self::assertWithstands(fn () => new Siege(TortureCase::SEED, 2000, 2000), [...$endings, 'reloads']);
+        self::assertWithstands(fn () => new Siege(1, 2000, 2000), [...$endings, 'reloads']);
     }
 
     public function testRedisUnderANemesis()
@@ -43,7 +43,7 @@ final class SliceTest extends TortureCase
             'Cluster?replicas=1' => ['closed connections', 'primary cut from servers'],
         ];
         self::assertWithstands(
-            fn () => new Campaign($plans, TortureCase::SEED),
+            fn () => new Campaign($plans, 1),
             ['Sentinel: overlaps', 'Sentinel: LockLostExceptions', 'Sentinel: updates', 'Cluster?replicas=1: updates'],
         );
     }

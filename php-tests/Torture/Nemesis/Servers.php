@@ -89,6 +89,10 @@ final class Servers
     /** Until every primary has its replica, and all agree on who is which. */
     public function awaitHealth()
     {
+        // Sentinels take 20 s over a recovery at their usual pace. Those before Redis 7 keep to it.
+        foreach ($this->set->sentinels ?? [] as $sentinel) {
+            $sentinel->call('SENTINEL', 'DEBUG', 'info-period', 1000, 'publish-period', 500);
+        }
         until(function () {
             usleep(50_000);
             $roles = array_map(self::role(...), $this->nodes);
