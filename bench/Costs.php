@@ -165,6 +165,21 @@ final class Costs
         return $waiter->next() - $start;
     }
 
+    public function deadlock(): void
+    {
+        $this->table(__FUNCTION__, 'Two processes in a deadlock', ['mutex'], [
+            'until one is told' => function (Place $at): float {
+                $guard = $at->lock('a')->acquire();
+                $other = Process::php(fn () => $at->lock('b')->synchronized(fn () => $at->lock('a')->acquire()));
+                until(static fn (): array => $at->lock('a')->status()->waiters);
+                usleep(50000);
+                $start = hrtime(true);
+                \BatonTests\Support\thrown(static fn (): mixed => $at->lock('b')->synchronized('time'));
+                return hrtime(true) - $start;
+            },
+        ]);
+    }
+
     public function firstUse(): void
     {
         $fpm = new Fpm();

@@ -4,6 +4,7 @@ namespace BatonTests\Contract;
 
 use Baton\QueueFullException;
 use Baton\TimeoutException;
+use BatonTests\Support\Process;
 use BatonTests\Support\Scheduler;
 
 use function BatonTests\Support\asStranger;
@@ -12,6 +13,7 @@ use function BatonTests\Support\isFree;
 use function BatonTests\Support\say;
 use function BatonTests\Support\thrown;
 use function BatonTests\Support\until;
+use function BatonTests\Support\waiting;
 
 /** For the classes that keep a queue of their own: Mutex and RedisMutex. */
 trait Queueing
@@ -57,6 +59,19 @@ trait Queueing
         $guard->release();
         self::assertNull($at->lock()->trySynchronized(fn () => 'overtook'));
         self::assertSame('in', $waiter->next());
+    }
+
+    public function testWaiterThatIsSlowToWakeIsNotOvertakenForLong()
+    {
+        $at = $this->at;
+        $guard = $at->lock()->acquire();
+        $waiter = $this->waiter($at->lock(), fn () => $at->lock());
+        // It could be stopped in the midst of a look at the table, and keep the latch.
+        until(fn () => $waiter->signal(Process::STOP) && waiting($at->lock()) || !$waiter->signal(Process::CONTINUE));
+        $guard->release();
+        usleep(2000);
+        self::assertNull($at->lock()->trySynchronized(fn () => 'overtook'));
+        self::assertSame('in', $waiter->signal(Process::CONTINUE)->next());
     }
 
     public function testWaiterGetsPastAProcessThatNeverPauses()

@@ -7,6 +7,7 @@ use BatonTests\Support\Scheduler;
 
 use function Baton\suspendWith;
 use function BatonTests\Support\isFree;
+use function BatonTests\Support\say;
 use function BatonTests\Support\thrown;
 
 trait Suspension
@@ -26,6 +27,29 @@ trait Suspension
             $loop->run();
         });
         self::assertStringEqualsFile($at->file('count'), '1000');
+    }
+
+    public function testSwooleCoroutinesAreOwnersAndTakeTurns()
+    {
+        self::needs(extension_loaded('swoole'), 'a PHP with Swoole');
+        $at = $this->at;
+        $child = $this->spawn(function () use ($at) {
+            [$lock, $count] = [$at->lock(), new \ArrayObject([0])];
+            suspendWith(fn ($seconds) => \Swoole\Coroutine::sleep(max($seconds, 0.001)));
+            for ($i = 0; $i < 100; $i++) {
+                \Swoole\Coroutine::create(fn () => $lock->synchronized(function () use ($lock, $count) {
+                    $seen = $count[0];
+                    \Swoole\Coroutine::sleep(0.001);
+                    $lock->synchronized(fn () => $count[0] = $seen + 1);
+                }));
+            }
+            \Swoole\Event::wait();
+            say($count[0]);
+            \Swoole\Coroutine::create(fn () => $count['guard'] = $lock->acquire());
+            \Swoole\Coroutine::create(fn () => say($lock->trySynchronized(fn () => 'inherited')));
+            \Swoole\Event::wait();
+        });
+        self::assertSame([100, null], [$child->next(), $child->next()]);
     }
 
     public function testWaitingFiberLetsOthersRunAndTimesOut()

@@ -34,6 +34,7 @@ final class ReplicationTest extends TestCase
         $at = new Place('redis', $primary->url() . '?timeout=1');
         $at->lock()->synchronized('time');
         $replica = $primary->replica();
+        $primary->call('CONFIG', 'RESETSTAT');
         until(
             fn () => $at->lock()->synchronized('time') && $primary->info('cmdstat_wait'),
             'the replica to be noticed',
