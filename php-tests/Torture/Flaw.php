@@ -27,10 +27,12 @@ enum Flaw
                 return (new Mutex('only:' . getmypid()))->synchronized($code);
             case self::StaysHeld:
                 $result = $lock->synchronized($code, $timeout);
-                // Only a lease outlives a request. A shared lock has none.
-                $lock instanceof RedisMutex
-                    ? thrown(fn () => $lock->lease(null)->tryAcquire())
-                    : $kept[] = $lock->acquire($timeout);
+                if (PHP_SAPI === 'cli') {
+                    $kept[] = $lock->acquire($timeout);
+                } elseif ($lock instanceof RedisMutex) {
+                    // Only a lease outlives a request. A shared lock has none.
+                    thrown(fn () => $lock->lease(null)->tryAcquire());
+                }
                 return $result;
             case self::Leaks:
                 if (mt_rand(0, 19) === 0) {

@@ -164,7 +164,7 @@ final class Nemesis
         foreach ($this->clients as $client) {
             $client->wait() === 0 || throw new Violation('A client failed: ' . $client->log());
         }
-        $this->await($this->servers->areEmpty(...), 'keys stay behind');
+        $this->servers->areEmptyWithin(self::RECOVERY) || throw new Violation('Growth: keys stay behind');
     }
 
     private function await(\Closure $condition, string $otherwise)

@@ -81,9 +81,13 @@ final class Servers
             : self::ask($node, "CLIENT KILL TYPE $type");
     }
 
-    public function areEmpty(): bool
+    /** Whether every key that is left will expire within $seconds. */
+    public function areEmptyWithin(int $seconds): bool
     {
-        return !array_filter($this->nodes, fn ($node) => !str_starts_with(self::ask($node, 'KEYS *'), '*0'));
+        $script = "for _, key in ipairs(redis.call('KEYS', '*')) do local left = redis.call('TTL', key) "
+            . "if left == -1 or left > $seconds then return 0 end end return 1";
+        $lingers = fn ($node) => !str_starts_with(self::ask($node, "EVAL \"$script\" 0"), ':1');
+        return !array_filter(array_filter($this->nodes, self::isPrimary(...)), $lingers);
     }
 
     /** Until every primary has its replica, and all agree on who is which. */
