@@ -137,3 +137,30 @@ fn a_hold_is_counted_once_and_a_wait_in_vain_is_no_hold() {
     let row = &monitor::statistics().unwrap()[0];
     assert_eq!((row.counters[Counter::Acquisitions as usize], row.hold.count()), (1, 1));
 }
+
+#[test]
+fn one_place_named_twice_is_not_several_places() {
+    let directory = use_new_table();
+    let file = Lock::file(&directory.path().join("file"), None);
+    let twice = Lock::all(&[&file, &file]);
+    let error = take(&twice).fence(&twice).unwrap_err();
+    assert!(!error.to_string().contains("several places"), "{error}");
+}
+
+#[test]
+fn only_the_first_hold_of_a_thread_stays_out_of_the_lists() {
+    let (_directory, a, b) = (use_new_table(), lock("a"), lock("b"));
+    let has_sole = || Registry::with_sole(|registry| registry.sole.is_some());
+    // This leaves the table attached, and a spare record.
+    assert!(is_free(&a));
+    let is_sole = |_| {
+        let guard = take(&a);
+        has_sole() & guard.release().is_ok()
+    };
+    // Now and then a request checks the table's path instead.
+    assert!((0..100).any(is_sole));
+    let guards = [take(&a), take(&b)];
+    assert!(!has_sole());
+    guards.into_iter().for_each(|guard| guard.release().unwrap());
+    assert!(is_free(&a) && is_free(&b));
+}

@@ -284,6 +284,35 @@ fn a_holder_whose_gate_was_wiped_is_told_that_it_lost_the_lock() {
 }
 
 #[test]
+fn damage_that_the_next_request_meets_is_refused() {
+    /// Takes the table, the holder of `a:1` and a spare record.
+    type Spoil = fn(&Mapping, Id, Id);
+    let cases: [(&str, Spoil); 7] = [
+        ("a:1", |map, held, _| map.details(held).name.store(b"a:2")),
+        ("a*", |map, held, _| map.details(held).name.store(b"b:1")),
+        ("a:1", |map, held, _| map.record(held).state.store(state::WAITING, Relaxed)),
+        ("a:1", |map, held, _| map.gate_of(held).word.store(0, Relaxed)),
+        ("a:1", |map, held, spare| map.record(held).next.store(spare, Relaxed)),
+        ("b c", |map, _, spare| map.record(spare).member.store(NOBODY, Relaxed)),
+        ("b", |map, held, _| {
+            let gate = map.gate(claims("b")[0].hash);
+            gate.word.store(CLOSED, Relaxed);
+            gate.holders.store(held, Relaxed);
+        }),
+    ];
+    for (at, (text, spoil)) in cases.into_iter().enumerate() {
+        let (_directory, settings) = settings();
+        let [holder, table] = [(); 2].map(|()| Table::attach(&settings).unwrap());
+        let _held = hold(&holder, "a:1");
+        assert!(is_free(&table, "z"));
+        let held = table.map.gate(claims("a:1")[0].hash).holders.load(Relaxed);
+        spoil(&table.map, held, table.spares.borrow()[0]);
+        let error = table.enter(&request(&claims(text)), false, 0).err();
+        assert!(error.is_some_and(|it| it.to_string().contains("damaged")), "case {at}");
+    }
+}
+
+#[test]
 fn a_table_of_another_version_is_refused_with_advice() {
     let (_directory, settings) = settings();
     drop(Table::attach(&settings).unwrap());

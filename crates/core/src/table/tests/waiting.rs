@@ -221,3 +221,61 @@ fn the_fast_path_needs_no_latch() {
     assert_eq!(table.spares.borrow().len(), SPARES);
     assert!(is_free(&table, "a"));
 }
+
+#[test]
+fn a_member_that_detaches_gives_back_its_spare_records() {
+    let (_directory, _, [leaving, table]) = members();
+    assert!(is_free(&leaving, "a"));
+    let spare = leaving.spares.borrow()[0];
+    drop(leaving);
+    assert_eq!(table.map.record(spare).state(), state::FREE);
+}
+
+#[test]
+fn a_wide_claim_leaves_other_names_on_the_fast_path() {
+    let (_directory, _, [narrow, wide]) = members();
+    assert!(is_free(&narrow, "b:1"));
+    let _held = [hold(&narrow, "b:1"), hold(&wide, "a*")];
+    assert_eq!(narrow.map.gate(claims("b:1")[0].hash).word.load(Relaxed) & CLOSED, 0);
+}
+
+#[test]
+fn a_release_admits_a_reader_behind_one_that_is_blocked_elsewhere() {
+    for blocked in ["a*/0", "a/0 a:1", "0:1 a/0"] {
+        let (_directory, _, [table]) = members();
+        let (mut held, _elsewhere) = (hold(&table, "a"), hold(&table, "0:1 a:1"));
+        let (mut first, mut second) = (queue(&table, blocked, true), queue(&table, "a/0", true));
+        held.leave().unwrap();
+        assert!(!poll(&mut first) && poll(&mut second), "behind {blocked}");
+    }
+}
+
+#[test]
+fn a_release_tells_a_waiter_with_several_claims_that_it_may_pass() {
+    let (_directory, _, [owner, other]) = members();
+    let (_own, mut held) = (hold(&owner, "a"), hold(&other, "b"));
+    let (_blocked, mut passer) = (queue(&other, "a b", true), nest(&owner, "b c"));
+    held.leave().unwrap();
+    assert!(poll(&mut passer));
+}
+
+#[test]
+fn a_release_that_wakes_the_first_waiter_lets_the_second_sleep() {
+    let (_directory, bench, [table]) = members();
+    let (mut held, _first) = (hold(&table, "a"), queue(&table, "a", false));
+    let claims = claims("a");
+    let nested = Request { nesting: Nesting::Owner, owner: 1, ..request(&claims) };
+    let Ok(Entry::Queued(mut second)) = table.enter(&nested, false, 0) else { panic!("a is free") };
+    held.leave().unwrap();
+    assert_eq!(nap(bench, &mut second), 8 * MILLISECOND);
+}
+
+#[test]
+fn a_waiter_for_a_permit_is_held_up_through_every_waiter_ahead() {
+    let (_directory, _, [owner, other]) = members();
+    let _held = [hold(&owner, "b"), hold(&other, "a/2"), hold(&other, "a/2")];
+    let _waiting = [queue(&other, "a/2 b", true), queue(&other, "a/2 c", true)];
+    let claims = claims("c");
+    let nested = Request { nesting: Nesting::Owner, ..request(&claims) };
+    assert!(matches!(owner.enter(&nested, true, 0), Ok(Entry::Granted(_))));
+}
