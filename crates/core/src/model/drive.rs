@@ -39,21 +39,46 @@ pub fn names() -> Vec<String> {
 
 pub fn drive<S: Subject>(default_cases: u64, mut new_subject: impl FnMut() -> S) {
     let (first, names) = (setting("BATON_SEED", 0), names());
+    let mut start = |seed| Run {
+        rng: Rng::with_seed(seed),
+        model: Model::default(),
+        subject: new_subject(),
+        seed,
+    };
+    start(first).tell_a_waiter_that_it_may_pass();
+    start(first).pass_through_the_later_of_two_like_claims();
     for seed in first..first + setting("BATON_CASES", default_cases) {
-        let mut run = Run {
-            rng: Rng::with_seed(seed),
-            model: Model::default(),
-            subject: new_subject(),
-            seed,
-        };
+        let mut run = start(seed);
         (0..STEPS).for_each(|id| run.step(id, &names));
-        // Progress: if the holders leave, everybody is served.
-        while !run.model.0.is_empty() {
-            run.leave(
-                run.model.0.iter().find(|it| it.held).expect("a holder blocks the waiters").id,
-            );
+        run.finish();
+    }
+}
+
+/// Cases that chance seldom finds, or in which the model would accept less.
+impl<S: Subject> Run<S> {
+    fn tell_a_waiter_that_it_may_pass(mut self) {
+        self.ask_all(&[(0, "a"), (1, "b"), (2, "ab"), (0, "b")]);
+        self.subject.leave(1);
+        self.model.0.remove(1);
+        assert!(self.subject.poll(3, false).unwrap(), "the waiter was not told that it may pass");
+        self.model.grant(3);
+        self.finish();
+    }
+
+    fn pass_through_the_later_of_two_like_claims(mut self) {
+        self.ask_all(&[(0, "b"), (1, "a"), (2, "d"), (3, "acd"), (4, "ab"), (2, "a"), (0, "c")]);
+        assert!(self.model.get(6).held);
+        self.finish();
+    }
+
+    /// Each request is a thread, and a letter for each name.
+    fn ask_all(&mut self, requests: &[(usize, &str)]) {
+        for (id, &(thread, names)) in requests.iter().enumerate() {
+            let claims = names.bytes().map(|name| Claim::new(&[name], Mode::EXCLUSIVE)).collect();
+            let holds = self.model.0.iter().any(|it| it.thread == thread);
+            let nesting = if holds { Nesting::Owner } else { Nesting::None };
+            self.ask(Asking { id, thread, owner: 0, nesting, claims, held: false }, true);
         }
-        run.subject.assert_empty();
     }
 }
 
@@ -119,12 +144,14 @@ impl<S: Subject> Run<S> {
             (false, true) => Nesting::Owner,
             (false, false) => Nesting::None,
         };
-        let entry = self.subject.enter(
-            id,
-            thread,
-            &Request { claims: &claims, owner, nesting, queue, site: Site::default() },
-        );
-        self.model.0.push(Asking { id, thread, owner, nesting, claims, held: false });
+        self.ask(Asking { id, thread, owner, nesting, claims, held: false }, queue);
+    }
+
+    fn ask(&mut self, asking: Asking, queue: bool) {
+        let Asking { id, thread, owner, nesting, ref claims, .. } = asking;
+        let request = Request { claims, owner, nesting, queue, site: Site::default() };
+        let entry = self.subject.enter(id, thread, &request);
+        self.model.0.push(asking);
         match (entry, self.model.is_grantable(self.model.get(id))) {
             (Entry::Granted(()), true) => self.model.grant(id),
             (Entry::Queued(()), false) if queue => {}
@@ -170,6 +197,15 @@ impl<S: Subject> Run<S> {
                 return;
             }
         }
+    }
+
+    /// Progress: if the holders leave, everybody is served.
+    fn finish(mut self) {
+        while !self.model.0.is_empty() {
+            let holder = self.model.0.iter().find(|it| it.held);
+            self.leave(holder.expect("a holder blocks the waiters").id);
+        }
+        self.subject.assert_empty();
     }
 
     fn assert_holders_agree(&self) {
