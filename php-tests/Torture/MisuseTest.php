@@ -51,6 +51,8 @@ final class MisuseTest extends TestCase
             pcntl_async_signals(true);
             pcntl_signal(SIGUSR1, function () use ($at, $lock, &$handled) {
                 $handled += $lock->synchronized(fn () => $at->lock('b')->synchronized(fn () => 1));
+                // A slow process would never get out of its handler.
+                $handled === 200 && pcntl_signal(SIGUSR1, SIG_IGN);
             });
             for (say(); $handled < 200; $guard->release()) {
                 $lock->synchronized(fn () => $lock->shared()->synchronized('time'));
