@@ -33,9 +33,9 @@ local function read_claims(from)
 end
 
 local function is_full(claim, limit)
-  local waiters = lane_of(claim.name) .. WAITERS
+  local waiters = limit and lane_of(claim.name) .. WAITERS
   if not limit or count(waiters) < limit then return false end
-  each(waiters, function(member) return live((select(3, parse(member)))) end)
+  each(waiters, function(member) return live(token_of(member)) end)
   return count(waiters) >= limit
 end
 
@@ -117,7 +117,7 @@ function commands.release_key(name, owner)
   if not value or (owner ~= '' and value ~= owner) then return 0 end
   delete(KEYS[2])
   each(lane_of(name) .. HOLDERS, function(member)
-    local holder = load((select(3, parse(member))))
+    local holder = load(token_of(member))
     if holder then drop(holder) end
     if holder and holder.doubted then bury(holder.token) end
   end)
@@ -128,7 +128,7 @@ end
 function commands.refresh_key(name, owner, ttl)
   if value_of(KEYS[2]) ~= owner then return 0 end
   local expiry = expiry_after(tonumber(ttl))
-  local holder = each(lane_of(name) .. HOLDERS, function(member) return live((select(3, parse(member)))) end)
+  local holder = each(lane_of(name) .. HOLDERS, function(member) return live(token_of(member)) end)
   if holder then hold(holder, expiry) else expire(KEYS[2], expiry) end
   return 1
 end

@@ -35,7 +35,7 @@ local function rouse_passers(lane)
   if not first('O') then return end
   local left = FRONT
   each(lane .. WAITERS, function(member)
-    local waiter = live((select(3, parse(member))))
+    local waiter = live(token_of(member))
     if waiter and waiter.frozen and not first_blocker(waiter, passes_all) then notify(waiter) end
     left = left - 1
     return left == 0

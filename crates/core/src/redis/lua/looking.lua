@@ -18,7 +18,7 @@ function commands.list(section, name, after)
   local found = {}
   for _, member in ipairs(page) do
     -- The dead are left for an acquisition to find, which reports them.
-    local request = load(section == 'all' and member:sub(18) or (select(3, parse(member))))
+    local request = load(section == 'all' and member:sub(18) or token_of(member))
     for _, claim in ipairs(request and is_alive(request) and request.claims or {}) do
       found[#found + 1] = {
         request.token, claim.name, claim.mode, claim.wide and 1 or 0, request.held and 1 or 0,

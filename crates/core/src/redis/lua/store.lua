@@ -14,7 +14,8 @@ local time = call('TIME')
 local now_us = time[1] * 1000000 + time[2]
 local now = math.floor(now_us / 1000)
 
-local top = call('ZRANGE', index, 0, 1)
+-- Numbers go to Redis as strings, which spares it formatting them.
+local top = call('ZRANGE', index, '0', '2')
 local header, first_expiry = top[1], top[2]
 if header and header:sub(1, #HEADER) ~= HEADER then
   return redis.error_reply('BATON its keys have a format that this Baton does not know. Upgrade Baton')
@@ -23,7 +24,7 @@ end
 local last_number = header and tonumber(header:sub(4, 19)) or 0
 -- When the index expires. It moves in steps of a second, so that most calls leave it alone.
 local horizon = header and tonumber(header:sub(20)) or 0
-local is_empty = not header
+local is_empty, had_one_request = not header, not (top[3] and top[3]:byte() == first_expiry:byte())
 local requests = {}
 
 -- tostring() would round these numbers.
@@ -56,14 +57,15 @@ end
 
 -- Changes are sent together, before the next read.
 local removals, additions = {}, {}
-local latest_expiry, has_erased, has_erased_forever = 0, false, false
+local latest_expiry, erasures, has_erased_forever = 0, 0, false
+-- What `first` has found since the last change.
+local firsts = {}
 
 local function flush()
   if not (removals[1] or additions[1]) then return end
-  
   if removals[1] then call('ZREM', index, unpack(removals)) end
   if additions[1] then call('ZADD', index, unpack(additions)) end
-  removals, additions = {}, {}
+  removals, additions, firsts = {}, {}, {}
 end
 
 local function read(command, ...)
@@ -77,8 +79,17 @@ local function bounds(prefix)
 end
 
 local function first(prefix)
-  local low, high = bounds(prefix)
-  return not is_empty and read('ZRANGEBYLEX', low, high, 'LIMIT', 0, 1)[1] or nil
+  if is_empty then return nil end
+  flush()
+  if firsts[prefix] == nil then
+    -- A lane's first member is also the first of its side, and if it waits there is no holder.
+    local side, of_lane = prefix:sub(-1), firsts[prefix:sub(1, -2)]
+    if of_lane and of_lane:sub(-56, -56) == side then return of_lane end
+    if of_lane and side == HOLDERS then return nil end
+    local low, high = bounds(prefix)
+    firsts[prefix] = call('ZRANGEBYLEX', index, low, high, 'LIMIT', '0', '1')[1] or false
+  end
+  return firsts[prefix] or nil
 end
 
 local any_wide
@@ -90,7 +101,7 @@ end
 
 local function final(prefix)
   local low, high = bounds(prefix)
-  return read('ZREVRANGEBYLEX', high, low, 'LIMIT', 0, 1)[1]
+  return read('ZREVRANGEBYLEX', high, low, 'LIMIT', '0', '1')[1]
 end
 
 local function count(prefix)
@@ -99,22 +110,27 @@ end
 
 -- Visits the members that start with `prefix` until `visit` returns something, and returns that.
 local function each(prefix, visit)
-  local low, high = bounds(prefix)
-  local size = 2
-  while not is_empty do
-    local page = read('ZRANGEBYLEX', low, high, 'LIMIT', 0, size)
-    for _, member in ipairs(page) do
-      local result = visit(member)
-      if result then return result end
+  local member = first(prefix)
+  if not member then return nil end
+  local result = visit(member)
+  while not result and member do
+    local page = read('ZRANGEBYLEX', '(' .. member, (select(2, bounds(prefix))), 'LIMIT', '0', '32')
+    for _, following in ipairs(page) do
+      result = visit(following)
+      if result then break end
     end
-    if #page < size then return nil end
-    low, size = '(' .. page[size], 64
+    member = page[32]
   end
+  return result or nil
 end
 
 -- A lane's member: HOLDERS or WAITERS, the expiry or the arrival, the token and the mode.
 local function parse(member)
   return member:sub(-56, -56), tonumber(member:sub(-55, -40)), member:sub(-39, -8), tonumber(member:sub(-7))
+end
+
+local function token_of(member)
+  return member:sub(-39, -8)
 end
 
 local function load(token)
@@ -127,9 +143,9 @@ local function load(token)
 end
 
 local function members_of(request)
-  local token = request.token
-  local members = { request.stored, '#' .. digits(request.expiry) .. token }
-  local place = request.held and HOLDERS .. digits(request.expiry) or WAITERS .. digits(request.arrival)
+  local token, expiry = request.token, digits(request.expiry)
+  local members = { request.stored, '#' .. expiry .. token }
+  local place = request.held and HOLDERS .. expiry or WAITERS .. digits(request.arrival)
   for _, claim in ipairs(request.claims) do
     local rest = place .. token .. string.format('%07d', claim.mode)
     members[#members + 1] = lane_of(claim.name) .. rest
@@ -144,7 +160,7 @@ end
 local function erase(request)
   if request.stored then
     flush()
-    removals, has_erased = members_of(request), true
+    removals, erasures = members_of(request), erasures + 1
     request.stored, has_erased_forever = nil, has_erased_forever or request.expiry == FOREVER
   end
 end
@@ -164,7 +180,7 @@ end
 
 -- After an erasure: whether the header is all that is left.
 local function has_emptied()
-  is_empty = is_empty or (latest_expiry == 0 and read('ZCARD') == 1)
+  is_empty = is_empty or latest_expiry == 0 and (erasures == 1 and had_one_request or erasures > 1 and read('ZCARD') == 1)
   return is_empty
 end
 
@@ -174,7 +190,7 @@ end
 
 -- Deletes the index with its last request, unless its numbers are ahead of the clock.
 local function close_index()
-  if latest_expiry == 0 and not has_erased then return end
+  if latest_expiry == 0 and erasures == 0 then return end
   if has_emptied() and last_number < now_us then
     return call('DEL', index)
   end
