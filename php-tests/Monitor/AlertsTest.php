@@ -19,10 +19,14 @@ use function BatonTests\Support\waiting;
 final class AlertsTest extends TestCase
 {
     private $alerts = [];
+    private Redis $redis;
 
     protected function setUp(): void
     {
-        Monitor::onAlert(fn ($alert) => $this->alerts[] = $alert);
+        $this->redis = new Redis();
+        isFree(new Mutex('delivers pending alerts'));
+        // Not those about the dead holders that other tests left in the table.
+        Monitor::onAlert(fn ($alert) => str_ends_with($alert->name, 'fate') && $this->alerts[] = $alert);
     }
 
     protected function tearDown(): void
@@ -34,7 +38,7 @@ final class AlertsTest extends TestCase
 
     private function place($kind)
     {
-        return new Place($kind, Redis::shared()->url());
+        return new Place($kind, $this->redis->url());
     }
 
     /**

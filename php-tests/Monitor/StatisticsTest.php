@@ -20,9 +20,12 @@ use function BatonTests\Support\thrown;
 final class StatisticsTest extends TestCase
 {
     private $ini;
+    /** Of its own, since whoever finds another test's dead holder would count it. */
+    private Redis $redis;
 
     protected function setUp(): void
     {
+        $this->redis = new Redis();
         $this->ini = ['baton.table' => scratch() . '/table', 'baton.table_size' => '3M'];
     }
 
@@ -34,7 +37,7 @@ final class StatisticsTest extends TestCase
 
     public function testCountsOfAllProcessesAndClassesAreExactAndGroupedByPattern()
     {
-        $url = Redis::shared()->url();
+        $url = $this->redis->url();
         $this->race(
             4,
             function () use ($url) {
@@ -66,7 +69,7 @@ final class StatisticsTest extends TestCase
     public function testFailuresAreCounted()
     {
         $doomed = $this->holder(fn () => new Mutex('a'), $this->ini);
-        $url = Redis::shared()->url();
+        $url = $this->redis->url();
         $user = $this->spawn(function () use ($url) {
             thrown(fn () => ( new Mutex('a') )->synchronized('time', 0.01));
             thrown(fn () => ( new Mutex('a', maxWaiters: 0) )->synchronized('time'));
@@ -126,7 +129,7 @@ final class StatisticsTest extends TestCase
 
     public function testRedisAndFileLocksWorkWithoutAUsableTable()
     {
-        foreach ([new Place('flock'), new Place('redis', Redis::shared()->url())] as $at) {
+        foreach ([new Place('flock'), new Place('redis', $this->redis->url())] as $at) {
             $holder = $this->holder(fn () => $at->lock(), ['baton.table' => '/nowhere/table']);
             self::assertFalse(isFree($at->lock()));
             self::release($holder);

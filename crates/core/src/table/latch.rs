@@ -75,7 +75,7 @@ impl Table {
                 let pid = self.map.member(holder).pid.load(Relaxed);
                 return Err(fail!(
                     Stalled,
-                    "pid {pid} has stopped while it was changing the lock table. Resume or kill it"
+                    "pid {pid} has stopped, or is starved of CPU, while it changes the lock table"
                 ));
             } else if swap(word, word) {
                 futex::wait(latch, word | SLEEPERS, PROBE_EVERY);

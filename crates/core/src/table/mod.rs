@@ -104,6 +104,9 @@ impl Table {
     #[inline(always)]
     fn enter_fast(self: &Rc<Self>, request: &Request, spin: bool, now: u64) -> Option<Ticket> {
         let [claim @ Claim { wide: false, .. }] = request.claims else { return None };
+        if self.map.gate(claim.hash).word.load(Relaxed) == CLOSED {
+            return None;
+        }
         let id = self.spares.borrow_mut().pop()?;
         self.fill(id, claim, request, now);
         if !self.take_gate(id, claim.hash, spin) {
@@ -179,6 +182,9 @@ impl Table {
         for (&id, claim) in records.iter().zip(request.claims) {
             self.fill(id, claim, request, now);
         }
+        if !insists && latched.overtake(records[0]) {
+            return Ok(Entry::Granted(Ticket::new(self, records[0])));
+        }
         let id = latched.enqueue(&records, insists);
         let full = || {
             request
@@ -188,7 +194,7 @@ impl Table {
                 .find(|&(claim, &id)| latched.is_full(id, claim.max_waiters))
         };
         let entry = loop {
-            let obstacle = if latched.may_overtake(id) { None } else { latched.obstacle(id) };
+            let obstacle = latched.obstacle(id);
             if self.map.is_damaged() {
                 break Err(self.damaged());
             }

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
 use smallvec::SmallVec;
 
 use super::latch::{Latched, commit};
-use super::layout::{Id, bell, flag, state};
+use super::layout::{CLOSED, Id, bell, flag, state};
 use super::rule::Lane;
 use crate::claim::{Mode, is_beneath};
 use crate::os;
@@ -72,16 +72,26 @@ impl Latched<'_> {
         fence(Acquire);
     }
 
-    /// Whether the running `request` may take a free name ahead of a waiter that is still waking.
-    pub(super) fn may_overtake(&self, request: Id) -> bool {
-        let lane = self.own_lane(request);
-        self.yields(request)
-            && self.in_lane(&lane, state::HELD).next().is_none()
-            && self.in_lane(&lane, state::WAITING).next().is_some_and(|head| {
-                self.yields(head)
-                    && machine::now().wrapping_sub(self.record(head).woken.load(Relaxed))
-                        < OVERTAKING
-            })
+    /// Lets this member's filled spare `id` take a free name ahead of a waiter that is still waking.
+    pub(super) fn overtake(&self, id: Id) -> bool {
+        let (record, gate) = (self.record(id), self.gate_of(id));
+        let may = gate.holders.load(Relaxed) == 0 && self.waking_head(id).is_some();
+        self.verify(!may || (record.state() == state::SPARE && gate.word.load(Relaxed) == CLOSED));
+        if !may || self.is_damaged() {
+            return false;
+        }
+        commit(&record.state, state::HELD);
+        self.append(&gate.holders, id);
+        true
+    }
+
+    /// The first waiter for the name of `claim`, if it was woken a moment ago to take the lock.
+    fn waking_head(&self, claim: Id) -> Option<Id> {
+        let head = self.in_lane(&self.own_lane(claim), state::WAITING).next();
+        head.filter(|&head| {
+            let woken = self.record(head).woken.load(Relaxed);
+            woken != 0 && self.yields(head) && machine::now().wrapping_sub(woken) < OVERTAKING
+        })
     }
 
     fn yields(&self, id: Id) -> bool {
@@ -141,6 +151,10 @@ impl Latched<'_> {
     }
 
     fn admit_around(&self, claim: Id) {
+        // Such a waiter blocks all the others, and takes the lock itself.
+        if self.waking_head(claim).is_some() {
+            return;
+        }
         let _ = self.each_lane(claim, |lane| {
             self.admit_lane(lane);
             Continue::<()>(())
