@@ -96,6 +96,14 @@ final class FaultsTest extends TestCase
         self::assertTrue($guard->isHeld());
     }
 
+    public function testShortLeaseIsRenewedOverASlowLink()
+    {
+        $guard = $this->at->via($this->proxy->url('?proxy=1'))->lock(ttl: 1.5)->acquire();
+        $this->proxy->fail(delay: 0.3);
+        usleep(2000000);
+        self::assertTrue($guard->isHeld());
+    }
+
     public function testUnreachableRedisAtReleaseKeepsTheResultAndIsFinishedLater()
     {
         $lock = $this->at->via($this->proxy->url('?timeout=0.4'))->lock();

@@ -197,8 +197,8 @@ impl Meter {
             self.attach(settings);
             let row = self.sheet.as_ref().map(|sheet| &sheet.rows()[sheet.row_for(class, &name)]);
             row.inspect(|row| row.shards[self.shard].count(Counter::Recoveries, 1));
-            let message =
-                format!("Took {} back from {holder}, which died holding it.", quote(&name));
+            let fate = if class == Class::Redis { "whose lease ran out" } else { "which died" };
+            let message = format!("Took {} back from {holder}, {fate}.", quote(&name));
             let hash = crate::claim::hash_name(&name);
             self.alerts.raise(
                 Alert { kind: AlertKind::DeadHolder, name, time: holder.time, message, hash },

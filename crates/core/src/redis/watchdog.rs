@@ -166,7 +166,7 @@ impl Watchdog {
     fn work(&self, client: &mut Client, batch: &[Job]) -> bool {
         let mut calls: Vec<_> = batch.iter().map(|job| job.tenure.call(job.command)).collect();
         let sent = Instant::now();
-        let deadline = Deadline::after(self.time_to_spare(&batch[0]));
+        let deadline = Deadline::after(self.time_to_spare(client, &batch[0]));
         let Ok(replies) = client.run_all(batch[0].tenure.keys.slot, &mut calls, deadline) else {
             return false;
         };
@@ -178,12 +178,18 @@ impl Watchdog {
     }
 
     /// How long a call may take without endangering a hold, also one that begins meanwhile.
-    fn time_to_spare(&self, job: &Job) -> Duration {
+    fn time_to_spare(&self, client: &Client, job: &Job) -> Duration {
         let most =
             job.tenure.endpoint.allowance / if job.command == Command::Renew { 2 } else { 8 };
         let agenda = self.agenda();
         let holds = agenda.jobs.values().filter(|job| job.command == Command::Renew);
-        holds.map(|job| job.tenure.time_left() / 2).fold(most, Duration::min).max(RETRY_AFTER)
+        // A hold on another server still needs time for its own renewal afterwards.
+        let spare = |Job { tenure, .. }: &Job| {
+            let is_here = tenure.endpoint == job.tenure.endpoint
+                && client.primary(tenure.keys.slot) == client.primary(job.tenure.keys.slot);
+            tenure.time_left() / if is_here { 1 } else { 2 }
+        };
+        holds.map(spare).fold(most, Duration::min).max(RETRY_AFTER)
     }
 
     /// Repeats `job` after `delay`, or ends it, unless it was withdrawn or replaced meanwhile.
