@@ -59,7 +59,7 @@ impl<'a> Callable<'a> {
     }
 
     /// A Closure, which can be kept and called from any scope.
-    pub fn to_closure(&self) -> Flow<Zval> {
+    pub fn to_closure(self) -> Flow<Zval> {
         let mut closure = Zval::new();
         // SAFETY: `value` is live, and Zend overwrites the null in `closure`.
         protect(|| unsafe { sys::baton_to_closure(self.value, &raw mut closure) })?;
