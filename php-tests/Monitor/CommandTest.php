@@ -176,6 +176,17 @@ final class CommandTest extends TestCase
         self::assertTrue(( new Mutex('terminal') )->synchronized(fn () => true));
     }
 
+    public function testRunReportsAnySignalAndSparesChildrenThatItInherited()
+    {
+        $run = new Process([
+            'bash',
+            '-c',
+            'exec baton run logged -- sh -c "echo line; kill -34 \$\$" > >(sleep 0.2; cat)',
+        ]);
+        self::assertSame(128 + 34, $run->wait());
+        self::assertTrue(until(fn () => $run->isSilent(0.01) && $run->log() === "line\n"));
+    }
+
     public function testRunRefusesToGuessTheTable()
     {
         $run = new Process(['baton', 'run', 'a', '--', 'echo', 'ran'], false, ['PHP_INI_SCAN_DIR' => scratch()]);

@@ -2,33 +2,44 @@
 //! whichever process group or session it has moved to.
 
 use anyhow::Result;
-use nix::errno::Errno;
 use nix::sys::signal::{Signal, kill};
-use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::{Pid, getpid};
+use rustix::process::{WaitId, WaitIdOptions, WaitOptions, wait};
 
-/// As a shell reports it.
-pub fn exit_status(ended: WaitStatus) -> u8 {
-    match ended {
-        WaitStatus::Exited(_, code) => code as u8,
-        WaitStatus::Signaled(_, signal, _) => 128 + signal as u8,
-        _ => 1,
-    }
+/// Reaps children until `pid` is among them, and returns its status as a shell reports it.
+pub fn exit_status(pid: Pid) -> Option<u8> {
+    let mut ended = std::iter::from_fn(|| wait(WaitOptions::NOHANG).ok().flatten());
+    let (_, status) = ended.find(|(child, _)| child.as_raw_nonzero().get() == pid.as_raw())?;
+    Some(status.exit_status().or(status.terminating_signal().map(|signal| 128 + signal))? as u8)
 }
 
-/// Returns when none is left. One that may not be killed, as under sudo, is waited for.
-pub fn kill_all() -> Result<()> {
-    while waitpid(None, Some(WaitPidFlag::WNOHANG)) != Err(Errno::ECHILD) {
-        for child in children()? {
+/// Returns when none but the `spared` is left. One that may not be killed, as under sudo, is
+/// waited for.
+pub fn kill_all(spared: &[Pid]) -> Result<()> {
+    loop {
+        while let Ok(Some(_)) = wait(WaitOptions::NOHANG) {}
+        let mut doomed = children()?;
+        doomed.retain(|child| !spared.contains(child));
+        if doomed.is_empty() {
+            return Ok(());
+        }
+        for child in doomed {
             let _ = kill(child, Signal::SIGKILL);
         }
         std::thread::sleep(std::time::Duration::from_millis(1));
     }
-    Ok(())
 }
 
 /// `/proc/PID/stat` is `PID (name) state parent ...`.
-fn children() -> Result<Vec<Pid>> {
+pub fn children() -> Result<Vec<Pid>> {
+    if rustix::process::waitid(
+        WaitId::All,
+        WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT,
+    )
+    .is_err()
+    {
+        return Ok(Vec::new());
+    }
     let own = getpid().to_string();
     let child = |entry: std::fs::DirEntry| {
         let pid = Pid::from_raw(entry.file_name().to_str()?.parse().ok()?);

@@ -16,7 +16,7 @@ use baton_core::{Caller, Deadline, Error, Kind, Limits, Settings, Site, quote};
 use nix::sys::prctl;
 use nix::sys::signal::{SigSet, Signal, kill};
 use nix::sys::signalfd::SignalFd;
-use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
+
 use nix::unistd::{Pid, getpgrp, setpgid};
 
 use super::{Options, family};
@@ -68,9 +68,9 @@ pub fn keep(
     thread::scope(|scope| {
         scope.spawn(move || {
             baton_core::configure(settings.clone());
-            let outcome = hold(target, options, &tell, released);
+            let _ = tell.send(Event::Ended(hold(target, options, &tell, released)));
+            // After a loss, only once the program's end is under way.
             baton_core::end_request();
-            tell.send(Event::Ended(outcome))
         });
         let fence = loop {
             match events.recv()? {
@@ -85,7 +85,7 @@ pub fn keep(
             }
         };
         let status = supervise(&options.command, fence, group, &events);
-        family::kill_all()?;
+        family::kill_all(&[])?;
         drop(release);
         let status = status.context("killed the program")?;
         let released = events
@@ -168,14 +168,8 @@ fn supervise(
         match events.recv_timeout(safe_until.left()) {
             Ok(Event::SafeUntil(deadline)) => safe_until = deadline,
             Ok(Event::Signal(Signal::SIGCHLD)) => {
-                let reap = || {
-                    waitpid(None, Some(WaitPidFlag::WNOHANG))
-                        .ok()
-                        .filter(|ended| *ended != WaitStatus::StillAlive)
-                };
-                if let Some(ended) = std::iter::from_fn(reap).find(|ended| ended.pid() == Some(pid))
-                {
-                    return Ok(family::exit_status(ended));
+                if let Some(status) = family::exit_status(pid) {
+                    return Ok(status);
                 }
             }
             Ok(Event::Signal(STOP_WAITING) | Event::Granted { .. }) => {}

@@ -19,7 +19,7 @@ use nix::libc::SI_KERNEL;
 use nix::sys::prctl;
 use nix::sys::signal::{self, SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
-use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
+
 use nix::unistd::{ForkResult, Pid, fork};
 
 use crate::seconds;
@@ -65,10 +65,12 @@ pub fn run(target: &Target, options: &Options, settings: &Settings) -> Result<Ex
     awaited.thread_block()?;
     let signals = SignalFd::with_flags(&awaited, SfdFlags::SFD_CLOEXEC)?;
     let (front_is_gone, _front_lives) = std::io::pipe()?;
+    // Such as the logger of `baton run ... > >(logger)`.
+    let inherited = family::children()?;
     prctl::set_child_subreaper(true)?;
     // SAFETY: the process has one thread, so the child may do all that it could.
     match unsafe { fork() }? {
-        ForkResult::Parent { child } => front(child, &signals),
+        ForkResult::Parent { child } => front(child, &signals, &inherited),
         ForkResult::Child => {
             drop(_front_lives);
             keeper::keep(target, options, settings, signals, front_is_gone)
@@ -76,12 +78,11 @@ pub fn run(target: &Target, options: &Options, settings: &Settings) -> Result<Ex
     }
 }
 
-fn front(keeper: Pid, signals: &SignalFd) -> Result<ExitCode> {
+fn front(keeper: Pid, signals: &SignalFd, inherited: &[Pid]) -> Result<ExitCode> {
     let mut interrupt = None;
     let status = loop {
-        match waitpid(keeper, Some(WaitPidFlag::WNOHANG))? {
-            WaitStatus::StillAlive => {}
-            ended => break family::exit_status(ended),
+        if let Some(status) = family::exit_status(keeper) {
+            break status;
         }
         let Some(caught) = signals.read_signal()? else { continue };
         match Signal::try_from(caught.ssi_signo as i32)? {
@@ -94,7 +95,10 @@ fn front(keeper: Pid, signals: &SignalFd) -> Result<ExitCode> {
             number => signal::kill(keeper, number)?,
         }
     };
-    family::kill_all()?;
+    // The keeper has done this, unless a signal ended it.
+    if status > 128 {
+        family::kill_all(inherited)?;
+    }
     // A shell ends its script only if the command died of the Ctrl-C.
     if interrupt == Some(Signal::SIGINT) && status == 128 + Signal::SIGINT as u8 {
         signal::raise(Signal::SIGINT)?;
