@@ -75,6 +75,7 @@ final class KeysTest extends TestCase
         $mine = $this->redis->call('GET', $at->key());
         $guard->release();
         self::assertNotContains($this->redis->call('GET', $at->key()), [$mine, null]);
+        self::assertGreaterThan(0, $this->redis->call('PTTL', 'baton:#baton#index'));
         self::assertSame('in', $waiter->signal(Process::CONTINUE)->next());
         until(fn () => $this->redis->call('PTTL', $at->key()) > 20000, 'the watchdog to confirm');
     }

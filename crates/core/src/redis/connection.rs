@@ -171,6 +171,13 @@ impl Connection {
         ))
     }
 
+    pub fn has_input(&self) -> bool {
+        match &self.stream {
+            Stream::Plain(socket) => socket.has_input(),
+            Stream::Secure(stream) => stream.sock.has_input(),
+        }
+    }
+
     /// Closes a connection that failed.
     pub fn abort(mut self) {
         self.stream.socket().disown();

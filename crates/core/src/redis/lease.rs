@@ -75,7 +75,7 @@ impl Lease {
             let arguments =
                 (claims[0].name.as_slice(), owner, script::milliseconds(self.keyspace.ttl));
             let mut client = self.keyspace.server.client();
-            client.listen(keys.slot, Duration::ZERO);
+            client.notice_hang_up(keys.slot);
             let unanswered = client.unanswered;
             let reply = client.run(
                 keys.slot,

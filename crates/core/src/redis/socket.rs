@@ -79,6 +79,13 @@ impl Socket {
         let _ = sockopt::set_socket_linger(&self.descriptor, Some(std::time::Duration::ZERO));
     }
 
+    /// Whether a read would return at once.
+    pub fn has_input(&self) -> bool {
+        let at_once = os::timespec(std::time::Duration::ZERO);
+        rustix::event::poll(&mut [PollFd::new(&self.descriptor, PollFlags::IN)], Some(&at_once))
+            != Ok(0)
+    }
+
     fn await_ready(&self, event: PollFlags) -> io::Result<()> {
         loop {
             let timeout = os::timespec(self.deadline.left());

@@ -285,8 +285,8 @@ impl backend::Ticket for Ticket {
         call.is_in_doubt = self.is_in_doubt();
         let mut client = self.server.client();
         client.inbox.remove(&tenure.token);
-        // A connection that was closed before the call must not pass for a lost reply.
-        client.listen(slot, Duration::ZERO);
+
+        client.notice_hang_up(slot);
         let (unanswered, deadline) = (client.unanswered, client.allowance());
         let reply = if client.is_down(slot) { None } else { client.run(slot, call, deadline).ok() };
         if reply.is_none() || !client.replicate(slot, deadline) {

@@ -223,6 +223,13 @@ impl Client {
         replies
     }
 
+    /// Drops a connection that the server has closed, which would otherwise pass for a lost reply.
+    pub fn notice_hang_up(&mut self, slot: u16) {
+        if self.node(slot).is_some_and(|node| node.connection.has_input()) {
+            self.listen(slot, Duration::ZERO);
+        }
+    }
+
     /// Waits up to `limit` for news on the connection for `slot`. Notices if it was closed.
     pub fn listen(&mut self, slot: u16, limit: Duration) {
         let address = self.primary(slot).cloned();

@@ -22,7 +22,7 @@ if header and header:sub(1, #HEADER) ~= HEADER then
 end
 
 local last_number = header and tonumber(header:sub(4, 19)) or 0
--- When the index expires. It moves in steps of a second, so that most calls leave it alone.
+-- When the index expires.
 local horizon = header and tonumber(header:sub(20)) or 0
 local is_empty, had_one_request = not header, not (top[3] and top[3]:byte() == first_expiry:byte())
 local requests = {}
@@ -194,17 +194,17 @@ local function close_index()
   if has_emptied() and last_number < now_us then
     return call('DEL', index)
   end
-  local before = horizon
   if has_erased_forever or is_empty then
     local latest = final('#')
     horizon, latest_expiry = 0, latest and tonumber(latest:sub(2, 17)) or math.floor(last_number / 1000) + 1
   end
-  if latest_expiry > horizon then horizon = math.min(latest_expiry + (is_empty and 0 or 1000), FOREVER) end
+  horizon = math.max(horizon, latest_expiry)
   local current = HEADER .. digits(last_number) .. digits(horizon)
   if current ~= header then
     add(current)
     removals[#removals + 1] = header
   end
   flush()
-  if horizon ~= before then expire(index, horizon) end
+  -- Also for the same horizon: removing the old header may have deleted the key, with its TTL.
+  if current ~= header then expire(index, horizon) end
 end
