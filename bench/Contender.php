@@ -44,6 +44,32 @@ final class Contender
         return self::each(0, ...array_keys($loaded));
     }
 
+    /**
+     * A function that takes the lock around an empty closure so many times. The two that are
+     * compared in nanoseconds are written out, without a call in between.
+     */
+    public function loop(): Closure
+    {
+        $code = static function (): void {
+        };
+        [$mutex, $file] = [new Mutex($this->name), fopen(getenv('BATON_SCRATCH') . "/$this->name.lock", 'c')];
+        return match ($this->label) {
+            'Mutex' => static function (int $count) use ($mutex, $code): void {
+                for ($i = 0; $i < $count; $i++) {
+                    $mutex->synchronized($code);
+                }
+            },
+            'flock()' => static function (int $count) use ($file, $code): void {
+                for ($i = 0; $i < $count; $i++) {
+                    flock($file, LOCK_EX);
+                    $code();
+                    flock($file, LOCK_UN);
+                }
+            },
+            default => Measure::repeat($this->synchronizer()),
+        };
+    }
+
     /** A function that runs code under the lock. */
     public function synchronizer(): Closure
     {

@@ -30,8 +30,8 @@ final class Contests
         ];
         [$measure, $fpm] = [$this->measure, new Fpm()];
         $rows = self::rows($contenders, static fn (Contender $contender): array => [
-            $measure->alone($contender->synchronizer()),
-            $fpm->run(fn () => $measure->alone($contender->synchronizer())),
+            $measure->loop($contender->loop()),
+            $fpm->run(fn () => $measure->loop($contender->loop())),
         ]);
         $this->report->table(__FUNCTION__, 'One process, an empty closure', ['CLI' => 'ns', 'FPM' => 'ns'], $rows);
     }

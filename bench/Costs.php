@@ -183,11 +183,13 @@ final class Costs
     public function firstUse(): void
     {
         $fpm = new Fpm();
-        $first = static fn (Place $at): Closure => function () use ($at) {
-            $lock = $at->lock();
-            $start = hrtime(true);
-            $lock->synchronized('time');
-            return hrtime(true) - $start;
+        $first = static function (Place $at): Closure {
+            return function () use ($at) {
+                $lock = $at->lock();
+                $start = hrtime(true);
+                $lock->synchronized('time');
+                return hrtime(true) - $start;
+            };
         };
         $inCli = static fn (Closure $code): float => ( new Process([
             PHP_BINARY,

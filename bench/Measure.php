@@ -22,13 +22,18 @@ final class Measure
     /** The nanoseconds of one call of $synchronized around an empty closure. */
     public function alone(Closure $synchronized): float
     {
+        return $this->loop(self::repeat($synchronized));
+    }
+
+    public static function repeat(Closure $synchronized): Closure
+    {
         $code = static function (): void {
         };
-        return $this->loop(static function (int $count) use ($synchronized, $code): void {
+        return static function (int $count) use ($synchronized, $code): void {
             for ($i = 0; $i < $count; $i++) {
                 $synchronized($code);
             }
-        });
+        };
     }
 
     /**

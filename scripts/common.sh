@@ -50,6 +50,7 @@ isolate() {
     cp "$CARGO_TARGET_DIR/release/libbaton.so" "$BATON_SCRATCH"
     ln -s "$CARGO_TARGET_DIR/release/baton" "$BATON_SCRATCH/bin/baton"
     # PHP's own INI files, less any for an installed Baton.
+    # shellcheck disable=SC2016
     "$PHP" -r 'foreach (array_filter(array_map("trim", explode(",", php_ini_scanned_files() ?: ""))) as $file) {
         str_contains($file, "baton") || copy($file, "$argv[1]/" . basename($file));
     }' "$BATON_SCRATCH/ini"
