@@ -39,6 +39,7 @@ function inParallel(int $count, callable $prepare): array
     $results = [];
     foreach ($answers as $pid => $answer) {
         $status = 0;
+        // @mago-expect analysis:mixed-assignment
         pcntl_waitpid($pid, $status);
         $results[] = $answer ? unserialize($answer) : throw new \RuntimeException('A process failed');
     }
