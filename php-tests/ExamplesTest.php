@@ -13,7 +13,9 @@ final class ExamplesTest extends TestCase
     {
         self::needsPcntl();
         $command = [PHP_BINARY, ...Process::flags(), __DIR__ . "/../examples/$name.php", ...$arguments];
-        $process = new Process($command, false, $environment + ['REDIS_URL' => Redis::shared()->url()]);
+        // On the shared server, an example would report the dead holders that other tests leave.
+        $redis = new Redis();
+        $process = new Process($command, false, $environment + ['REDIS_URL' => $redis->url()]);
         return [$process->wait(120), $process->log()];
     }
 

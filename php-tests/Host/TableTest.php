@@ -81,11 +81,12 @@ final class TableTest extends TestCase
         self::needsRoot();
         self::needs(Fpm::binary(), 'an FPM binary for this PHP');
         $guard = ( new Mutex('private-tmp') )->acquire();
-        // The tests' own directory is all that it keeps of /tmp.
+        // Of /tmp it keeps only the tests' own directory, and the checkout if that lies there.
         $private =
-            'cd $BATON_SCRATCH && mount -t tmpfs none /tmp && mkdir -p $BATON_SCRATCH'
-            . ' && mount -c --bind . $BATON_SCRATCH && exec "$@"';
-        $fpm = new Fpm(wrapper: ['unshare', '-m', 'sh', '-c', $private, '-']);
+            'exec 3<"$BATON_SCRATCH" 4<"$0" && mount -t tmpfs none /tmp && mkdir -p "$BATON_SCRATCH" "$0"'
+            . ' && mount -c --bind /proc/self/fd/3 "$BATON_SCRATCH" && mount -c --bind /proc/self/fd/4 "$0"'
+            . ' && exec "$@" 3<&- 4<&-';
+        $fpm = new Fpm(wrapper: ['unshare', '-m', 'sh', '-c', $private, dirname(__DIR__, 2)]);
         self::assertFalse($fpm->run(fn () => isFree(new Mutex('private-tmp'))));
         $guard->release();
         self::assertTrue($fpm->run(fn () => isFree(new Mutex('private-tmp'))));
