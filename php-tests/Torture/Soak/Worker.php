@@ -98,7 +98,7 @@ final class Worker
             $refusal instanceof QueueFullException => 'full queues',
             $timeout >= $this->patience => throw new Violation('Stuck: ' . $refusal->getMessage()),
             $refusal instanceof TimeoutException => 'timeouts',
-            str_contains($refusal->getMessage(), 'changing the lock table') => 'refusals for a stalled table',
+            str_contains($refusal->getMessage(), 'changes the lock table') => 'refusals for a stalled table',
             default => throw $refusal,
         }, $this->seat);
     }

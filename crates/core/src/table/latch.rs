@@ -72,7 +72,7 @@ impl Table {
                     return Ok(word != 0);
                 }
             } else if machine::now() >= deadline {
-                let pid = self.map.member(holder).pid.load(Relaxed);
+                let pid = self.map.member(holder).newest_pid.load(Relaxed);
                 return Err(fail!(
                     Stalled,
                     "pid {pid} has stopped, or is starved of CPU, while it changes the lock table"

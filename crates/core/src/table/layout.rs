@@ -73,6 +73,8 @@ pub struct Member {
     /// When another member last found it alive, in nanoseconds.
     pub seen: AtomicU64,
     pub host: Text<8>,
+    /// Set on joining, while `pid` still names the predecessor that is yet to be reaped.
+    pub newest_pid: AtomicU32,
 }
 
 /// The entrance for all names whose hash leads here.

@@ -28,6 +28,7 @@ pub fn join(mapping: &Mapping, locks: &PrivateFd) -> io::Result<(u32, u32)> {
             let member = mapping.member(slot);
             let previous = member.id.load(SeqCst);
             let id = (previous / slots % (GENERATIONS - 1) + 1) * slots + slot;
+            member.newest_pid.store(std::process::id(), Relaxed);
             member.id.store(id, SeqCst);
 
             if slot != first {

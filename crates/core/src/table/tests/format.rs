@@ -13,7 +13,7 @@ fn the_fields_are_where_version_1_has_them() {
     assert_eq!((FORMAT.version, FORMAT.fixed_size, FORMAT.entry_size), (1, 2_625_536, 1408));
     assert_eq!(offsets!(Header: wide_claims, latched, last_fence, next_slot), [64, 128, 192, 200]);
     assert_eq!(offsets!(LatchedFields: latch, litter, free, used, last_arrival), [0, 4, 8, 12, 16]);
-    assert_eq!(offsets!(Member: id, pid, seen, host), [0, 4, 8, 16]);
+    assert_eq!(offsets!(Member: id, pid, seen, host, newest_pid), [0, 4, 8, 16, 88]);
     assert_eq!(offsets!(Gate: word, holders, waiters), [0, 4, 8]);
     assert_eq!(
         offsets!(Record: state, member, leader, sibling, previous, next, mode, flags),

@@ -208,6 +208,15 @@ fn a_granted_waiter_needs_no_latch_to_enter() {
 }
 
 #[test]
+fn a_member_that_stopped_while_it_reaped_its_predecessor_is_named() {
+    let (_directory, _, [stopped, table]) = members();
+    stopped.map.member(stopped.me).pid.store(0, std::sync::atomic::Ordering::Relaxed);
+    let _latched = stopped.latch(PATIENCE).unwrap();
+    let message = table.latch(PATIENCE).err().unwrap().to_string();
+    assert!(message.contains(&format!("pid {} has stopped", std::process::id())), "{message}");
+}
+
+#[test]
 fn the_fast_path_needs_no_latch() {
     let (_directory, _, [stopped, table]) = members();
     // With no spare record yet, these go through the lists.
