@@ -191,6 +191,7 @@ fn a_member_that_just_joined_is_not_taken_for_dead() {
     verify(3, &[(Flaw::Relax(LATCH), SCAN)], |world| {
         let (map, newcomer) = (&world.members[0].map, world.members[0].me);
         map.member(newcomer).id.store(0, Relaxed);
+        map.member(newcomer).newest_pid.store(0, Relaxed);
         map.header().next_slot.store(newcomer, Relaxed);
         let joiner = role(move |world| {
             let table = &world.members[0];
