@@ -153,6 +153,8 @@ final class BoundaryTest extends TestCase
                 : 0;
         };
         self::assertSame([10000, true], [$nest(10000), isFree(( new Mutex('deep') )->wide())]);
+        // It refers to itself, and would be a leak to Valgrind.
+        $nest = null;
     }
 
     public function testEndlessRecursionIsAnErrorNotACrash()
