@@ -4,7 +4,7 @@
 //! unlocks as soon as it is granted, unless a later wait for that file has adopted it.
 
 use std::cell::RefCell;
-use std::sync::atomic::AtomicU32;
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
@@ -15,9 +15,9 @@ use super::file::Open;
 use crate::error::{Result, fail};
 use crate::os::{self, FileId, PrivateFd, futex};
 
-const WANTED: u32 = 0;
-const ABANDONED: u32 = 1;
-const RETURNED: u32 = 2;
+const WANTED: u64 = 0;
+const ABANDONED: u64 = 1;
+const RETURNED: u64 = 2;
 
 thread_local! {
     static ORPHANS: RefCell<Vec<Weak<Call>>> = const { RefCell::new(Vec::new()) };
@@ -27,7 +27,7 @@ struct Call {
     descriptor: Arc<PrivateFd>,
     file: FileId,
     shared: bool,
-    state: AtomicU32,
+    state: AtomicU64,
 }
 
 pub(super) struct Helper(Arc<Call>);
@@ -41,7 +41,7 @@ impl Helper {
         }
         let descriptor = Arc::clone(&open.descriptor);
         let call =
-            Arc::new(Call { descriptor, file: open.id, shared, state: AtomicU32::new(WANTED) });
+            Arc::new(Call { descriptor, file: open.id, shared, state: AtomicU64::new(WANTED) });
         let helper = Self(Arc::clone(&call));
         os::spawn("baton-flock", move || call.run()).map_err(|cause| {
             fail!(Unavailable, "no thread can be started to wait for it: {cause}")
@@ -51,7 +51,7 @@ impl Helper {
 
     /// Whether `flock` has returned.
     pub fn wait(&self, limit: Duration) -> bool {
-        futex::wait(&self.0.state, WANTED, limit);
+        futex::wait(&self.0.state, WANTED as u32, limit);
         self.0.state.load(SeqCst) == RETURNED
     }
 

@@ -14,7 +14,7 @@ use super::alert::AlertKind;
 use super::pattern;
 use super::statistics::{Histogram, Statistics};
 use crate::error::Result;
-use crate::os::{Format, Mapped, SharedFile, Text};
+use crate::os::{Format, Mapped, SharedFile, SharedMemory, Text};
 use crate::settings::Settings;
 
 const FORMAT: Format = Format {
@@ -23,6 +23,7 @@ const FORMAT: Format = Format {
     version: 1,
     fixed_size: 4096,
     entry_size: size_of::<Row>() as u64,
+    prepare: |_, _| (),
 };
 const ROWS: u64 = 1024;
 /// Processes spread over this many sets of counters, so that they seldom share a cache line.
@@ -120,7 +121,7 @@ impl Histogram {
 pub struct Sheet {
     path: PathBuf,
     id: crate::os::FileId,
-    memory: memmap2::MmapRaw,
+    memory: SharedMemory,
     capacity: u32,
 }
 
@@ -142,9 +143,10 @@ impl Sheet {
         Ok(Self::new(path, mapped))
     }
 
-    /// Deleting the file starts the statistics anew.
+    /// Deleting or emptying the file starts the statistics anew.
     pub fn is_current(&self) -> bool {
-        rustix::fs::lstat(&self.path).is_ok_and(|stat| self.id == stat.into())
+        !self.memory.was_cut()
+            && rustix::fs::lstat(&self.path).is_ok_and(|stat| self.id == stat.into())
     }
 
     #[inline]
@@ -153,7 +155,7 @@ impl Sheet {
         // alignment. They hold only atomics, so any content is valid and others may write it.
         unsafe {
             std::slice::from_raw_parts(
-                self.memory.as_ptr().add(FORMAT.fixed_size as usize).cast(),
+                self.memory.start().add(FORMAT.fixed_size as usize).cast(),
                 self.capacity as usize,
             )
         }

@@ -2,7 +2,7 @@
 //!
 //! Tests build `machine_hooks.rs` instead, which lets them kill, schedule and time that code.
 
-pub(crate) use std::sync::atomic::{AtomicU32, AtomicU64, fence};
+pub(crate) use std::sync::atomic::{AtomicU64, fence};
 
 pub(crate) use super::{futex, now};
 

@@ -6,13 +6,12 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::time::Duration;
 
-use memmap2::{MmapOptions, MmapRaw};
 use rustix::fs::{AtFlags, CWD, FallocateFlags, FileType, Mode, OFlags};
 use rustix::io::Errno;
 use rustix::process::geteuid;
 
 use super::range_lock::{self, Set};
-use super::{FileId, PrivateFd};
+use super::{FileId, PrivateFd, SharedMemory};
 use crate::error::{Error, Result, fail, quote_path};
 use crate::os;
 use crate::time::Deadline;
@@ -28,6 +27,8 @@ pub(crate) struct Format {
     pub version: u32,
     pub fixed_size: u64,
     pub entry_size: u64,
+    /// Writes what a new file needs besides zeros.
+    pub prepare: fn(SharedMemory, u32),
 }
 
 pub(crate) struct SharedFile<'a> {
@@ -38,7 +39,7 @@ pub(crate) struct SharedFile<'a> {
 pub(crate) struct Mapped {
     pub id: FileId,
     /// All of the file, page-aligned, with every page allocated.
-    pub memory: MmapRaw,
+    pub memory: SharedMemory,
     pub capacity: u32,
     /// For byte-range locks. The mapping comes from another open file, or it would keep them.
     pub locks: PrivateFd,
@@ -66,6 +67,10 @@ impl SharedFile<'_> {
         )
     }
 
+    pub fn damaged(&self) -> Error {
+        self.unusable("it is damaged. Delete it, and Baton makes a new one")
+    }
+
     /// Maps the file; if there is none, one of about `size` bytes that `group` shares.
     pub fn open_or_create(&self, size: u64, group: Option<&str>) -> Result<Mapped> {
         let file = loop {
@@ -81,16 +86,16 @@ impl SharedFile<'_> {
             os::share(&file, group)?;
         }
         let capacity =
-            self.capacity(&file)?.map_or_else(|| self.set_up(&file, &locks, size), Ok)?;
+            self.capacity(&file, &locks)?.map_or_else(|| self.set_up(&file, &locks, size), Ok)?;
         self.map(&file, stat.into(), capacity, locks)
     }
 
     /// Maps the file if it is there, and changes nothing.
     pub fn open(&self) -> Result<Option<Mapped>> {
         let Some(file) = self.open_file()? else { return Ok(None) };
-        let id = self.examine(&file)?.into();
-        self.capacity(&file)?
-            .map(|capacity| self.map(&file, id, capacity, self.reopen(&file)?))
+        let (id, locks) = (self.examine(&file)?.into(), self.reopen(&file)?);
+        self.capacity(&file, &locks)?
+            .map(|capacity| self.map(&file, id, capacity, locks))
             .transpose()
     }
 
@@ -145,7 +150,7 @@ impl SharedFile<'_> {
         if FileType::from_raw_mode(stat.st_mode) != FileType::RegularFile {
             return Err(self.unusable("it is not a regular file"));
         }
-        self.capacity(file)?;
+        self.read_header(file)?;
         if stat.st_mode & 0o006 != 0 {
             return Err(self.unusable(
                 "it is open to all users. Run chmod o-rw on it, and share it through baton.group",
@@ -154,8 +159,18 @@ impl SharedFile<'_> {
         Ok(stat)
     }
 
-    /// `None` until the file is set up.
-    fn capacity(&self, file: &File) -> Result<Option<u32>> {
+    /// `None` until the file is set up. One that has members was set up, and must not be again.
+    fn capacity(&self, file: &File, locks: &PrivateFd) -> Result<Option<u32>> {
+        let has_members =
+            range_lock::is_locked(locks, 0..SET_UP_BYTE).map_err(|cause| self.unusable(cause))?;
+        match self.read_header(file)? {
+            None if has_members => Err(self.damaged()),
+            capacity => Ok(capacity),
+        }
+    }
+
+    /// The capacity, if the header says that the file is ready.
+    fn read_header(&self, file: &File) -> Result<Option<u32>> {
         let Format { magic, version, .. } = self.format;
         let mut bytes = [0; 20];
         let length = file.read_at(&mut bytes, 0).map_err(|cause| self.unusable(cause))?;
@@ -169,7 +184,7 @@ impl SharedFile<'_> {
                 word(2)
             )))
         } else if word(4) > 1 {
-            Err(self.unusable("it is damaged. Delete it"))
+            Err(self.damaged())
         } else {
             Ok((word(4) == 1).then(|| word(3)))
         }
@@ -204,17 +219,18 @@ impl SharedFile<'_> {
                 .map(|()| wanted)
                 .map_err(|cause| self.unusable(failed(cause)))
         };
-        let capacity = self.capacity(file)?.map_or_else(allocate, Ok)?;
+        let capacity = self.capacity(file, locks)?.map_or_else(allocate, Ok)?;
         lock(Set::Unlock).map(|_| capacity)
     }
 
-    /// Allocates every page now: touching a hole in a full tmpfs would be a SIGBUS.
+    /// Allocates every page now, since a full tmpfs could not fill a hole later.
     fn allocate(&self, file: &File, capacity: u32) -> io::Result<()> {
         self.write(file, Fingerprint { capacity, ready: false })?;
         let size = self.format.size(capacity);
         rustix::io::retry_on_intr(|| {
             rustix::fs::fallocate(file, FallocateFlags::empty(), 0, size)
         })?;
+        (self.format.prepare)(SharedMemory::map(file, size)?, capacity);
         self.write(file, Fingerprint { capacity, ready: true })
     }
 
@@ -226,14 +242,9 @@ impl SharedFile<'_> {
     fn map(&self, file: &File, id: FileId, capacity: u32, locks: PrivateFd) -> Result<Mapped> {
         let size = self.format.size(capacity);
         if capacity < 4 || file.metadata().map_err(|cause| self.unusable(cause))?.len() != size {
-            return Err(
-                self.unusable("it is damaged: its size does not match its header. Delete it")
-            );
+            return Err(self.damaged());
         }
-        let memory = MmapOptions::new()
-            .len(size as usize)
-            .map_raw(file)
-            .map_err(|cause| self.unusable(cause))?;
+        let memory = SharedMemory::map(file, size).map_err(|cause| self.unusable(cause))?;
         Ok(Mapped { id, memory, capacity, locks })
     }
 }

@@ -29,7 +29,7 @@ impl Latched<'_> {
     /// Describes a cycle through `request` that no release can break.
     pub(super) fn find_deadlock(&self, request: Id) -> Option<String> {
         let cycle = shortest_cycle(request, &stuck_part(self.waits_from(request)))?;
-        let mut members = cycle.iter().map(|edge| self.record(edge.holder).member.load(Relaxed));
+        let mut members = cycle.iter().map(|edge| self.read(&self.record(edge.holder).member));
         if !members.all(|member| self.table.is_alive(member)) {
             return None;
         }
@@ -50,15 +50,15 @@ impl Latched<'_> {
         while let Some(waiter) = pending.pop() {
             graph.entry(waiter).or_insert_with(|| {
                 let claims = self.claims(waiter).map(|claim| {
-                    let mode = self.record(claim).mode();
+                    let mode = self.mode(claim);
                     let first = self.in_lane(&self.own_lane(claim), state::HELD).next();
-                    let draws_permit = mode.has_permits()
-                        && first.is_some_and(|id| self.record(id).mode() == mode);
+                    let draws_permit =
+                        mode.has_permits() && first.is_some_and(|id| self.mode(id) == mode);
                     let needed = if draws_permit { mode.0 as usize } else { 1 };
                     let mut blocked = Blocked { needed, edges: Vec::new() };
                     let _ = self.each_blocker(claim, &|_| true, &mut |holder| {
                         // Of a call and a signal handler's within it, the handler's is the later.
-                        let waiters = nested.behind(self.record(holder));
+                        let waiters = nested.behind(self.scopes(holder));
                         let waiter =
                             waiters.max_by_key(|&id| self.record(id).arrival.load(Relaxed));
                         blocked.edges.extend(waiter.map(|waiter| Edge { claim, holder, waiter }));

@@ -1,7 +1,6 @@
 //! Questions about the lists that change nothing in them.
 
 use std::ops::ControlFlow::{Break, Continue};
-use std::sync::atomic::Ordering::Relaxed;
 
 use smallvec::{SmallVec, smallvec};
 
@@ -16,7 +15,7 @@ impl Latched<'_> {
     pub(super) fn member_of(&self, claim: Id) -> u32 {
         // Otherwise reaping the member would not remove the claim.
         self.verify(self.is_request(self.leader_of(claim)));
-        self.record(self.leader_of(claim)).member.load(Relaxed)
+        self.read(&self.record(self.leader_of(claim)).member)
     }
 
     /// Whether `limit` others wait for the name of the waiting `claim`.
@@ -28,7 +27,7 @@ impl Latched<'_> {
     /// The members whose death would get a claim past its blocker. Any one permit will do.
     pub(super) fn suspects(&self, (claim, blocker): (Id, Id)) -> SmallVec<[u32; 4]> {
         let mut members = smallvec![self.member_of(blocker)];
-        let mode = self.record(claim).mode();
+        let mode = self.mode(claim);
         if mode.has_permits() {
             let _ = self.each_blocker(claim, &|_| false, &mut |other| {
                 members.push(self.member_of(other));
@@ -59,9 +58,8 @@ impl Table {
                 let mut waiting = latched.beneath(claim, state::WAITING).count();
                 let _ = latched.each_lane(claim, |lane| {
                     let is_own = std::ptr::eq(lane.gate, latched.gate_of(claim));
-                    let overlaps = |&other: &Id| {
-                        other != claim && (is_own || latched.record(other).has(flag::WIDE))
-                    };
+                    let overlaps =
+                        |&other: &Id| other != claim && (is_own || latched.has(other, flag::WIDE));
                     waiting += latched.in_lane(lane, state::WAITING).filter(overlaps).count();
                     Continue::<()>(())
                 });

@@ -4,17 +4,18 @@
 use std::cell::RefCell;
 use std::ops::Deref;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::compiler_fence;
+
 use std::time::Duration;
 
 use smallvec::SmallVec;
 
 use super::Table;
-use super::layout::{CONDEMNED, Id, LatchedFields, bell};
+use super::layout::{Id, LatchedFields, bell};
 use super::mapping::Mapping;
 use super::members::NOBODY;
+use super::seal::Sealed;
 use crate::error::{Result, fail};
-use crate::os::machine::{self, AtomicU32, futex};
+use crate::os::machine::{self, futex};
 
 const SLEEPERS: u32 = 1 << 31;
 const PROBE_EVERY: Duration = Duration::from_millis(2);
@@ -26,26 +27,19 @@ pub struct Latched<'a> {
     to_wake: RefCell<SmallVec<[Id; 4]>>,
 }
 
-/// A store that repair relies on: a process killed here has made all earlier stores and no later.
-pub fn commit(word: &AtomicU32, value: u32) {
-    compiler_fence(SeqCst);
-    word.store(value, Release);
-    compiler_fence(SeqCst);
-}
-
 impl Table {
     /// Fails with `Stalled` if a live member keeps the latch for all of `patience`, and with
     /// `Unavailable` if the table is damaged.
     pub(super) fn latch(&self, patience: Duration) -> Result<Latched<'_>> {
         let fields = &self.map.header().latched.0;
         let take = || {
-            fields.latch.load(Relaxed) == 0
-                && fields.latch.compare_exchange(0, self.me, AcqRel, Relaxed).is_ok()
+            self.map.is(&fields.latch, 0, Relaxed)
+                && self.map.exchange(&fields.latch, 0, self.me, AcqRel)
         };
         let from_the_dead =
             !take() && !futex::spin_until(take) && self.await_latch(&fields.latch, patience)?;
         let latched = Latched { table: self, to_wake: RefCell::default() };
-        self.map.verify(self.map.header().wide_claims.0.load(Relaxed) < self.map.capacity());
+        self.map.verify(self.map.wide_claims() < self.map.capacity());
         if from_the_dead && !self.map.is_damaged() {
             latched.repair();
         }
@@ -60,14 +54,17 @@ impl Table {
 
     /// Returns whether the latch was taken from a dead member.
     #[cold]
-    fn await_latch(&self, latch: &AtomicU32, patience: Duration) -> Result<bool> {
+    fn await_latch(&self, latch: &Sealed, patience: Duration) -> Result<bool> {
         let deadline = machine::now() + patience.as_nanos() as u64;
-        let swap = |from, to| latch.compare_exchange(from, to | SLEEPERS, AcqRel, Relaxed).is_ok();
+        let swap = |from, to| self.map.exchange(latch, from, to | SLEEPERS, AcqRel);
         loop {
             // Whoever reads a member's id here must see that it has joined, or it looks dead.
-            let word = latch.load(Acquire);
+            let word = self.map.read_with(latch, Acquire);
             let holder = word & !SLEEPERS;
-            if word == 0 || holder == self.me || !self.seems_alive(holder) {
+            let is_free = word == 0 || holder == self.me || !self.seems_alive(holder);
+            if self.map.is_damaged() {
+                return Err(self.damaged());
+            } else if is_free {
                 if swap(word, self.me) {
                     return Ok(word != 0);
                 }
@@ -78,7 +75,7 @@ impl Table {
                     "pid {pid} has stopped, or is starved of CPU, while it changes the lock table"
                 ));
             } else if swap(word, word) {
-                futex::wait(latch, word | SLEEPERS, PROBE_EVERY);
+                futex::wait(&latch.0, word | SLEEPERS, PROBE_EVERY);
             }
         }
     }
@@ -107,14 +104,11 @@ impl Deref for Latched<'_> {
 
 impl Drop for Latched<'_> {
     fn drop(&mut self) {
-        if self.is_damaged() {
-            self.header().wide_claims.0.store(CONDEMNED, SeqCst);
-        }
         // After a panic the lists are suspect: leave the latch as a dead member would.
         let next = if std::thread::panicking() { NOBODY } else { 0 };
         let latch = &self.fields().latch;
-        if latch.swap(next, Release) & SLEEPERS != 0 {
-            futex::wake_one(latch);
+        if self.swap(latch, next, Release) & SLEEPERS != 0 {
+            futex::wake_one(&latch.0);
         }
         for &id in self.to_wake.borrow().iter() {
             futex::wake_one(&self.record(id).bell);

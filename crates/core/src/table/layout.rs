@@ -2,21 +2,22 @@
 //!
 //! The file is a [`Header`], [`MEMBERS`] [`Member`]s, [`GATES`] [`Gate`]s, and then `capacity`
 //! [`Record`]s and as many [`Details`]. Other processes write all of it at any time, so every
-//! field is atomic and every bit pattern is valid. `docs/table.md` gives the invariants.
+//! field is atomic and every bit pattern is valid. Those that exclusion rests on are [`Sealed`].
+//! `docs/table.md` gives the invariants.
 
-use std::sync::atomic::Ordering::Relaxed;
-
+use super::mapping::Mapping;
+use super::seal::Sealed;
 use crate::MAX_NAME;
-use crate::claim::Mode;
-use crate::os::machine::{AtomicU32, AtomicU64};
+use crate::os::machine::AtomicU64;
 use crate::os::{Format, Text};
 
 pub const FORMAT: Format = Format {
     title: "lock table",
     magic: *b"BATONTBL",
-    version: 1,
+    version: 2,
     fixed_size: FIXED_SIZE as u64,
     entry_size: (size_of::<Record>() + size_of::<Details>()) as u64,
+    prepare: |memory, capacity| Mapping::new(memory, capacity).prepare(),
 };
 pub const MEMBERS: usize = 1 << 12;
 pub const GATES: usize = 1 << 17;
@@ -41,26 +42,28 @@ pub struct Line<T>(pub T);
 #[repr(C)]
 pub struct Header {
     /// Magic, version, capacity and a ready flag, which `SharedFile` reads and writes.
-    _fingerprint: Line<[AtomicU32; 5]>,
+    _fingerprint: Line<[AtomicU64; 3]>,
     /// How many wide claims are held or waiting. While there are any, nobody uses the fast path.
-    /// [`CONDEMNED`] once a member has found damage.
-    pub wide_claims: Line<AtomicU32>,
+    /// A member that finds damage *condemns* the table by breaking this seal.
+    pub wide_claims: Line<Sealed>,
     pub latched: Line<LatchedFields>,
     pub last_fence: AtomicU64,
+    /// Bounds `last_fence`.
+    pub fence_epoch: Sealed,
     /// Where the search for a free member slot starts.
-    pub next_slot: AtomicU32,
+    pub next_slot: AtomicU64,
 }
 
 #[repr(C)]
 pub struct LatchedFields {
     /// 0, or the member that may change the table, with the top bit set if others sleep on it.
-    pub latch: AtomicU32,
+    pub latch: Sealed,
     /// Set, without the latch, by a member that left a record to `NOBODY`.
-    pub litter: AtomicU32,
+    pub litter: AtomicU64,
     /// The first free record; the others follow through `next`.
-    pub free: AtomicU32,
+    pub free: Sealed,
     /// The highest record that was ever handed out.
-    pub used: AtomicU32,
+    pub used: Sealed,
     pub last_arrival: AtomicU64,
 }
 
@@ -68,13 +71,13 @@ pub struct LatchedFields {
 #[repr(C, align(128))]
 pub struct Member {
     /// The slot in the low 12 bits, and a generation above them.
-    pub id: AtomicU32,
-    pub pid: AtomicU32,
+    pub id: Sealed,
     /// When another member last found it alive, in nanoseconds.
     pub seen: AtomicU64,
-    pub host: Text<8>,
     /// Set on joining, while `pid` still names the predecessor that is yet to be reaped.
-    pub newest_pid: AtomicU32,
+    pub newest_pid: AtomicU64,
+    pub pid: AtomicU64,
+    pub host: Text<8>,
 }
 
 /// The entrance for all names whose hash leads here.
@@ -84,16 +87,15 @@ pub struct Gate {
     /// |---|---|
     /// | 0 | Open: no claim is here |
     /// | a record | That `SPARE` record holds its claim, taken by the fast path |
-    /// | `CLOSED` | The claims are in the lists, under the latch |
-    /// | `CLOSED` and a record | That holder is being moved to the lists |
-    pub word: AtomicU32,
-    pub holders: AtomicU32,
-    /// In order of arrival.
-    pub waiters: AtomicU32,
+    /// | `CLOSING` and a record | That holder is being moved to the lists |
+    /// | `CLOSED` and a record or 0 | The claims are in the lists, and that is the first holder |
+    pub word: Sealed,
+    /// `CLOSED` and the first waiter to arrive. Without a waiter, `CLOSED` or 0.
+    pub waiters: Sealed,
 }
 
 pub const CLOSED: u32 = 1 << 31;
-pub const CONDEMNED: u32 = u32::MAX;
+pub const CLOSING: u32 = 1 << 30;
 
 /// The values of [`Record::state`].
 pub mod state {
@@ -121,72 +123,42 @@ pub mod flag {
 
 /// The values of [`Record::bell`].
 pub mod bell {
-    pub const AWAKE: u32 = 0;
-    pub const ASLEEP: u32 = 1;
-    pub const RUNG: u32 = 2;
+    pub const AWAKE: u64 = 0;
+    pub const ASLEEP: u64 = 1;
+    pub const RUNG: u64 = 2;
 }
 
 /// One claim. The first of a request is its *leader*, and stands for the request.
 #[repr(C, align(128))]
 pub struct Record {
-    pub state: AtomicU32,
-    pub member: AtomicU32,
-    pub leader: AtomicU32,
+    pub state: Sealed,
+    pub leader: Sealed,
     /// The request's next claim.
-    pub sibling: AtomicU32,
-    /// The neighbours in a gate's circular list.
-    pub previous: AtomicU32,
-    pub next: AtomicU32,
-    pub mode: AtomicU32,
-    pub flags: AtomicU32,
-    pub hash: AtomicU64,
+    pub sibling: Sealed,
+    pub mode: Sealed,
+    pub flags: Sealed,
+    /// The low half of the name's hash, which thus seals the name too.
+    pub hash: Sealed,
     /// Unique within the member.
     pub owner: AtomicU64,
-    /// The request's place in the order of arrival.
-    pub arrival: AtomicU64,
     /// When the wait, and then the hold, began, in nanoseconds.
     pub since: AtomicU64,
+    pub member: Sealed,
+    /// The neighbours in a gate's circular list.
+    pub previous: Sealed,
+    pub next: Sealed,
+    /// The request's place in the order of arrival.
+    pub arrival: AtomicU64,
     /// When the waiter was woken to take a free lock, or 0.
     pub woken: AtomicU64,
     /// The futex that the waiter sleeps on.
-    pub bell: AtomicU32,
-}
-
-impl Record {
-    pub fn state(&self) -> u32 {
-        self.state.load(Relaxed)
-    }
-
-    pub fn mode(&self) -> Mode {
-        Mode(self.mode.load(Relaxed))
-    }
-
-    pub fn has(&self, flag: u32) -> bool {
-        self.flags.load(Relaxed) & flag != 0
-    }
-
-    /// Only the latch's holder changes the flags of a listed record.
-    pub fn set(&self, flag: u32, on: bool) {
-        let others = self.flags.load(Relaxed) & !flag;
-        self.flags.store(if on { others | flag } else { others }, Relaxed);
-    }
-
-    /// The scopes that this holder is in: its owner's, and its member's.
-    pub fn scopes(&self) -> [Scope; 2] {
-        let member = self.member.load(Relaxed);
-        [(member, Some(self.owner.load(Relaxed))), (member, None)]
-    }
-
-    /// The holds that cannot end while this `NESTED` request waits.
-    pub fn frozen(&self) -> Scope {
-        self.scopes()[usize::from(self.has(flag::BLOCKS))]
-    }
+    pub bell: AtomicU64,
 }
 
 /// The parts of a record that searches need not read.
 #[repr(C, align(64))]
 pub struct Details {
-    pub line: AtomicU32,
+    pub line: AtomicU64,
     pub file: Text<29>,
     pub name: Text<{ MAX_NAME / 8 }>,
 }

@@ -1,48 +1,40 @@
 //! The structures derived from the records: each gate's two lists, and the free list.
 
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-
-use super::latch::{Latched, commit};
-use super::layout::{CLOSED, Gate, Id, state};
-use crate::claim::hash_name;
-use crate::os::machine::AtomicU32;
+use super::latch::Latched;
+use super::layout::{CLOSED, CLOSING, Gate, Id, state};
+use super::mapping::Mapping;
+use super::seal::Sealed;
 
 impl Gate {
-    #[inline]
-    pub fn is_empty(&self) -> bool {
-        self.holders.load(Relaxed) == 0 && self.waiters.load(Relaxed) == 0
-    }
-
     /// The list for requests in `state`, which is `HELD` or `WAITING`.
-    pub fn list(&self, state: u32) -> &AtomicU32 {
-        if state == state::HELD { &self.holders } else { &self.waiters }
+    pub fn list(&self, state: u32) -> &Sealed {
+        if state == state::HELD { &self.word } else { &self.waiters }
+    }
+}
+
+impl Mapping {
+    /// A gate that is not closed has empty lists.
+    #[inline]
+    pub(super) fn first(&self, list: &Sealed) -> Id {
+        self.read(list).saturating_sub(CLOSED)
     }
 }
 
 impl Latched<'_> {
-    pub(super) fn leader_of(&self, id: Id) -> Id {
-        self.record(id).leader.load(Relaxed)
-    }
-
     /// Whether `id` leads a request that is held or waiting.
     pub(super) fn is_request(&self, id: Id) -> bool {
-        matches!(self.record(id).state(), state::HELD | state::WAITING) && self.ids().contains(&id)
-    }
-
-    /// Whether the name and the hash of a listed claim agree.
-    pub(super) fn is_whole(&self, claim: Id) -> bool {
-        hash_name(&self.details(claim).name.load()) == self.record(claim).hash.load(Relaxed)
+        matches!(self.state(id), state::HELD | state::WAITING) && self.ids().contains(&id)
     }
 
     fn next_of(&self, id: Id) -> Id {
-        let next = self.record(id).next.load(Relaxed);
-        self.verify(next != 0 && self.record(next).previous.load(Relaxed) == id);
+        let next = self.read(&self.record(id).next);
+        self.verify(next != 0 && self.read(&self.record(next).previous) == id);
         next
     }
 
     fn previous_of(&self, id: Id) -> Id {
-        let previous = self.record(id).previous.load(Relaxed);
-        self.verify(previous != 0 && self.record(previous).next.load(Relaxed) == id);
+        let previous = self.read(&self.record(id).previous);
+        self.verify(previous != 0 && self.read(&self.record(previous).next) == id);
         previous
     }
 
@@ -63,26 +55,26 @@ impl Latched<'_> {
 
     /// The records of the request that `leader` leads.
     pub(super) fn claims(&self, leader: Id) -> impl Iterator<Item = Id> {
-        self.chain(leader, |id| self.record(id).sibling.load(Relaxed))
+        self.chain(leader, |id| self.read(&self.record(id).sibling))
     }
 
-    pub(super) fn walk<'a>(&'a self, list: &'a AtomicU32) -> impl Iterator<Item = Id> {
-        self.chain(list.load(Relaxed), |id| {
+    pub(super) fn walk<'a>(&'a self, list: &'a Sealed) -> impl Iterator<Item = Id> {
+        self.chain(self.first(list), |id| {
             let next = self.next_of(id);
-            if next == list.load(Relaxed) { 0 } else { next }
+            if next == self.first(list) { 0 } else { next }
         })
     }
 
     /// The records before `id` in its `list`, nearest first.
-    pub(super) fn walk_back<'a>(&'a self, list: &'a AtomicU32, id: Id) -> impl Iterator<Item = Id> {
-        let step = |id| if id == list.load(Relaxed) { 0 } else { self.previous_of(id) };
+    pub(super) fn walk_back<'a>(&'a self, list: &'a Sealed, id: Id) -> impl Iterator<Item = Id> {
+        let step = |id| if id == self.first(list) { 0 } else { self.previous_of(id) };
         self.chain(id, step).skip(1)
     }
 
-    pub(super) fn append(&self, list: &AtomicU32, id: Id) {
-        let (previous, next) = match list.load(Relaxed) {
+    pub(super) fn append(&self, list: &Sealed, id: Id) {
+        let (previous, next) = match self.first(list) {
             0 => {
-                list.store(id, Relaxed);
+                self.commit(list, CLOSED | id);
                 (id, id)
             }
             first => (self.previous_of(first), first),
@@ -91,71 +83,70 @@ impl Latched<'_> {
         self.connect(id, next);
     }
 
-    pub(super) fn unlink(&self, list: &AtomicU32, id: Id) {
+    pub(super) fn unlink(&self, list: &Sealed, id: Id) {
         let next = self.next_of(id);
         self.connect(self.previous_of(id), next);
-        if list.load(Relaxed) == id {
-            list.store(if next == id { 0 } else { next }, Relaxed);
+        if self.first(list) == id {
+            self.commit(list, CLOSED | if next == id { 0 } else { next });
         }
     }
 
     fn connect(&self, previous: Id, next: Id) {
-        self.record(previous).next.store(next, Relaxed);
-        self.record(next).previous.store(previous, Relaxed);
+        self.write(&self.record(previous).next, next);
+        self.write(&self.record(next).previous, previous);
     }
 
     /// Shuts the fast path out of `gate`, and lists the holder that came through it.
     pub(super) fn close(&self, gate: &Gate) {
-        if gate.word.load(Relaxed) == CLOSED {
+        if self.read(&gate.word) >= CLOSED {
             return;
         }
-        let holder = gate.word.fetch_or(CLOSED, SeqCst) & !CLOSED;
-        self.verify(gate.is_empty());
+        let holder =
+            self.update(&gate.word, |holder| if holder == 0 { CLOSED } else { CLOSING | holder });
         if holder != 0 && self.verify(self.is_spare_at(holder, gate)) {
-            commit(&self.record(holder).state, state::HELD);
-            commit(&gate.word, CLOSED);
-            self.append(&gate.holders, holder);
+            self.commit(&self.record(holder).state, state::HELD);
+            self.append(&gate.word, holder);
         }
     }
 
     fn is_spare_at(&self, id: Id, gate: &Gate) -> bool {
-        self.record(id).state() == state::SPARE && std::ptr::eq(self.gate_of(id), gate)
+        self.state(id) == state::SPARE && std::ptr::eq(self.gate_of(id), gate) && self.is_whole(id)
     }
 
     pub(super) fn reopen_if_empty(&self, gate: &Gate) {
-        if gate.is_empty() && gate.word.load(Relaxed) == CLOSED && !self.is_damaged() {
-            commit(&gate.word, 0);
+        if self.read(&gate.word) == CLOSED && self.first(&gate.waiters) == 0 {
+            self.commit(&gate.word, 0);
         }
     }
 
     /// A `SPARE` record for this member.
     pub(super) fn allocate(&self) -> Option<Id> {
         let fields = self.fields();
-        let id = match fields.free.load(Relaxed) {
+        let id = match self.read(&fields.free) {
             0 => {
                 let id =
-                    fields.used.load(Relaxed).checked_add(1).filter(|&id| id < self.capacity())?;
-                commit(&fields.used, id);
+                    self.read(&fields.used).checked_add(1).filter(|&id| id < self.capacity())?;
+                self.commit(&fields.used, id);
                 id
             }
             id => {
-                fields.free.store(self.record(id).next.load(Relaxed), Relaxed);
+                self.write(&fields.free, self.read(&self.record(id).next));
                 id
             }
         };
         let record = self.record(id);
-        if !self.verify(record.state() == state::FREE && self.ids().contains(&id)) {
+        if !self.verify(self.state(id) == state::FREE && self.ids().contains(&id)) {
             return None;
         }
-        record.member.store(self.table.me, Relaxed);
-        commit(&record.state, state::SPARE);
+        self.write(&record.member, self.table.me);
+        self.commit(&record.state, state::SPARE);
         Some(id)
     }
 
     pub(super) fn free(&self, id: Id) {
         let record = self.record(id);
-        commit(&record.state, state::FREE);
-        record.next.store(self.fields().free.load(Relaxed), Relaxed);
-        self.fields().free.store(id, Relaxed);
+        self.commit(&record.state, state::FREE);
+        self.write(&record.next, self.read(&self.fields().free));
+        self.write(&self.fields().free, id);
     }
 }

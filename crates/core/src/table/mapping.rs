@@ -1,26 +1,43 @@
 //! The table's memory as typed, bounds-checked parts. The only raw access to it is here.
 
 use std::cell::Cell;
-use std::sync::atomic::Ordering::Relaxed;
-
-use memmap2::MmapRaw;
+use std::sync::atomic::Ordering::SeqCst;
 
 use super::layout::*;
+use crate::os::SharedMemory;
 
 pub struct Mapping {
-    memory: MmapRaw,
+    memory: SharedMemory,
     capacity: usize,
     damaged: Cell<bool>,
 }
 
 impl Mapping {
     /// `memory` has the size that [`FORMAT`] gives for `capacity`.
-    pub fn new(memory: MmapRaw, capacity: u32) -> Self {
-        assert_eq!(
-            memory.len() as u64,
-            FORMAT.fixed_size + u64::from(capacity) * FORMAT.entry_size
-        );
+    pub fn new(memory: SharedMemory, capacity: u32) -> Self {
+        assert_eq!(memory.size(), FORMAT.fixed_size + u64::from(capacity) * FORMAT.entry_size);
         Self { memory, capacity: capacity as usize, damaged: Cell::new(false) }
+    }
+
+    /// Makes an empty table, by giving every sealed word the value 0.
+    pub fn prepare(&self) {
+        let Header { wide_claims, latched: Line(latched), fence_epoch, .. } = self.header();
+        let header = [&latched.latch, &latched.free, &latched.used, fence_epoch, &wide_claims.0];
+        let members = (0..MEMBERS as u32).map(|slot| &self.member(slot).id);
+        let gates = self.gates().iter().flat_map(|gate| [&gate.word, &gate.waiters]);
+        let records = (0..self.capacity()).map(|id| self.record(id)).flat_map(|it| {
+            let Record {
+                state, leader, sibling, mode, flags, hash, member, previous, next, ..
+            } = it;
+            [state, leader, sibling, mode, flags, hash, member, previous, next]
+        });
+        members.chain(gates).chain(records).chain(header).for_each(|word| self.write(word, 0));
+    }
+
+    /// Where in the file `part` is.
+    #[inline(always)]
+    pub fn offset_of<T>(&self, part: &T) -> u64 {
+        (std::ptr::from_ref(part).addr() - self.memory.start().addr()) as u64
     }
 
     /// # Safety
@@ -30,7 +47,7 @@ impl Mapping {
         // SAFETY: the whole layout is mapped, page-aligned, for as long as `self` lives, and
         // each part starts at a multiple of its alignment. The layout's types hold only atomics,
         // so any content is valid and others may write it meanwhile.
-        unsafe { std::slice::from_raw_parts(self.memory.as_ptr().add(offset).cast(), count) }
+        unsafe { std::slice::from_raw_parts(self.memory.start().add(offset).cast(), count) }
     }
 
     #[inline]
@@ -69,15 +86,15 @@ impl Mapping {
         unsafe { &self.part(offset, self.capacity)[self.checked(id)] }
     }
 
-    /// The gate of the record's name.
-    #[inline]
-    pub fn gate_of(&self, id: Id) -> &Gate {
-        self.gate(self.record(id).hash.load(Relaxed))
-    }
-
     /// Every record that was ever handed out.
     pub fn ids(&self) -> std::ops::RangeInclusive<Id> {
-        1..=self.header().latched.0.used.load(Relaxed).min(self.capacity() - 1)
+        1..=self.read(&self.header().latched.0.used).min(self.capacity() - 1)
+    }
+
+    /// Reading it also finds out whether the table is condemned.
+    #[inline]
+    pub fn wide_claims(&self) -> u32 {
+        self.read(&self.header().wide_claims.0)
     }
 
     pub fn capacity(&self) -> u32 {
@@ -94,9 +111,11 @@ impl Mapping {
         0
     }
 
+    /// Condemns the table at once, so that nobody acts on what this thread does with bad values.
     #[cold]
-    pub fn report_damage(&self) {
+    fn report_damage(&self) {
         self.damaged.set(true);
+        self.header().wide_claims.0.0.swap(0, SeqCst);
     }
 
     /// Reports damage unless `invariant` holds, and returns it.
@@ -108,8 +127,7 @@ impl Mapping {
         invariant
     }
 
-    /// Whether this thread has met content that Baton cannot have written. It then grants
-    /// nothing and opens no gate, and condemns the table as it gives up the latch.
+    /// Whether this thread has met content that Baton cannot have written. It then grants nothing.
     pub fn is_damaged(&self) -> bool {
         self.damaged.get()
     }

@@ -22,18 +22,15 @@ const STILL_ALIVE: u64 = 4_000_000;
 /// Takes a free slot. Returns the new id, and the id of the slot's last member.
 pub fn join(mapping: &Mapping, locks: &PrivateFd) -> io::Result<(u32, u32)> {
     let slots = MEMBERS as u32;
-    let first = mapping.header().next_slot.fetch_add(1, Relaxed) % slots;
+    let first = mapping.header().next_slot.load(Relaxed) as u32 % slots;
     for slot in (first..slots).chain(0..first) {
         if range_lock::set(locks, Set::Write, slot.into())? {
             let member = mapping.member(slot);
-            let previous = member.id.load(SeqCst);
+            let previous = mapping.read_with(&member.id, SeqCst);
             let id = (previous / slots % (GENERATIONS - 1) + 1) * slots + slot;
-            member.newest_pid.store(std::process::id(), Relaxed);
-            member.id.store(id, SeqCst);
-
-            if slot != first {
-                mapping.header().next_slot.store(slot + 1, Relaxed);
-            }
+            member.newest_pid.store(std::process::id().into(), Relaxed);
+            mapping.write_with(&member.id, id, SeqCst);
+            mapping.header().next_slot.store((slot + 1).into(), Relaxed);
             return Ok((id, previous));
         }
     }
@@ -43,7 +40,7 @@ pub fn join(mapping: &Mapping, locks: &PrivateFd) -> io::Result<(u32, u32)> {
 /// Asks the kernel, through an open file that is not the member's. When in doubt, it is alive.
 pub fn is_alive(mapping: &Mapping, locks: &PrivateFd, id: u32) -> bool {
     let byte = u64::from(id) % MEMBERS as u64;
-    mapping.member(id).id.load(SeqCst) == id
+    mapping.read_with(&mapping.member(id).id, SeqCst) == id
         && range_lock::is_locked(locks, byte..byte + 1).unwrap_or(true)
 }
 
@@ -51,7 +48,7 @@ impl Table {
     /// Reaps the slot's last member, while the slot still tells who that was, and then signs it.
     pub(super) fn succeed(&self, predecessor: u32) -> crate::Result<()> {
         self.latch(super::PATIENCE)?.reap(|member| member == predecessor);
-        self.map.member(self.me).pid.store(std::process::id(), Relaxed);
+        self.map.member(self.me).pid.store(std::process::id().into(), Relaxed);
         self.map.member(self.me).host.store(&os::host_name());
         Ok(())
     }
@@ -63,7 +60,7 @@ impl Table {
     /// As `is_alive`, but may be a few milliseconds late to notice a death.
     pub(super) fn seems_alive(&self, id: u32) -> bool {
         let (member, now) = (self.map.member(id), machine::now());
-        if member.id.load(Relaxed) == id
+        if self.map.is(&member.id, id, Relaxed)
             && now.wrapping_sub(member.seen.load(Relaxed)) < STILL_ALIVE
         {
             return true;

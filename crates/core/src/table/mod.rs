@@ -5,6 +5,7 @@
 
 mod attachment;
 mod deadlock;
+mod fence;
 mod inspect;
 mod latch;
 mod layout;
@@ -12,8 +13,10 @@ mod lists;
 mod mapping;
 mod members;
 mod queue;
+mod record;
 mod repair;
 mod rule;
+mod seal;
 mod survey;
 #[cfg(test)]
 mod tests;
@@ -33,7 +36,7 @@ pub(crate) use ticket::Ticket;
 
 use self::attachment::Location;
 use self::latch::Latched;
-use self::layout::{CLOSED, Gate, Id, flag, state};
+use self::layout::{CLOSING, Id, flag, state};
 use self::mapping::Mapping;
 use self::members::NOBODY;
 use crate::backend::{Entry, Nesting, Request, queue_full};
@@ -62,10 +65,6 @@ pub(crate) struct Table {
 
 fn file(path: &Path) -> SharedFile<'_> {
     SharedFile { format: &layout::FORMAT, path }
-}
-
-fn damaged(path: &Path) -> Error {
-    file(path).unusable("it is damaged. Delete it, and Baton makes a new one")
 }
 
 impl Table {
@@ -104,7 +103,7 @@ impl Table {
     #[inline(always)]
     fn enter_fast(self: &Rc<Self>, request: &Request, spin: bool, now: u64) -> Option<Ticket> {
         let [claim @ Claim { wide: false, .. }] = request.claims else { return None };
-        if self.map.gate(claim.hash).word.load(Relaxed) == CLOSED {
+        if self.map.read(&self.map.gate(claim.hash).word) >= CLOSING {
             return None;
         }
         let id = self.spares.borrow_mut().pop()?;
@@ -114,10 +113,10 @@ impl Table {
             return None;
         }
         fence_after_swap();
-        if self.map.header().wide_claims.0.load(SeqCst) == 0 {
+        if self.map.is(&self.map.header().wide_claims.0, 0, SeqCst) {
             return Some(Ticket::new(self, id));
         }
-        // A wide claim came meanwhile, and may or may not have seen this one.
+        // A wide claim came meanwhile, and may or may not have seen this one; or damage was found.
         self.leave(id);
         None
     }
@@ -133,32 +132,29 @@ impl Table {
         let flags = if claim.wide { nesting | flag::WIDE } else { nesting };
         // A wide claim that reads the new name must see the end of the hold on the old one.
         fence(Release);
-        record.leader.store(id, Relaxed);
-        record.sibling.store(0, Relaxed);
-        record.mode.store(claim.mode.0, Relaxed);
-        record.flags.store(flags, Relaxed);
-        record.hash.store(claim.hash, Relaxed);
+        self.map.write(&record.leader, id);
+        self.map.write(&record.sibling, 0);
+        self.map.write(&record.mode, claim.mode.0);
+        self.map.write(&record.flags, flags);
+        self.map.write(&record.hash, claim.hash as u32);
         record.owner.store(request.owner, Relaxed);
         record.since.store(now, Relaxed);
         details.name.store(&claim.name);
         details.file.store(request.site.file);
-        details.line.store(request.site.line, Relaxed);
+        details.line.store(request.site.line.into(), Relaxed);
     }
 
     /// With `spin`, outwaits a holder that came the same way, unless a queue forms.
     #[inline(always)]
     fn take_gate(&self, id: Id, hash: u64, spin: bool) -> bool {
-        let gate @ Gate { word, .. } = self.map.gate(hash);
+        let word = &self.map.gate(hash).word;
         let mut taken = false;
         let mut settled = || {
-            let seen = word.load(Relaxed);
-            // An open gate with lists is damaged, as the slow path will find.
-            taken = seen == 0
-                && gate.is_empty()
-                && word.compare_exchange(0, id, SeqCst, Relaxed).is_ok();
-            taken || seen & CLOSED != 0
+            let seen = self.map.read(word);
+            taken = seen == 0 && self.map.exchange(word, 0, id, SeqCst);
+            taken || seen >= CLOSING
         };
-        if self.map.header().wide_claims.0.load(Relaxed) == 0 && !settled() && spin {
+        if self.map.is(&self.map.header().wide_claims.0, 0, Relaxed) && !settled() && spin {
             futex::spin_until(settled);
         }
         taken
@@ -174,7 +170,7 @@ impl Table {
         let is_plain = matches!(request.claims, [Claim { wide: false, mode: Mode::EXCLUSIVE, .. }]);
         let insists = fair || !is_plain;
         let latched = self.latch(PATIENCE)?;
-        if now >= self.check_wide_at.get() && self.map.header().wide_claims.0.load(Relaxed) != 0 {
+        if now >= self.check_wide_at.get() && self.map.wide_claims() != 0 {
             self.check_wide_at.set(now + CHECK_WIDE_EVERY);
             latched.reap_wide();
         }
@@ -224,7 +220,7 @@ impl Table {
                 (None, Some((claim, _))) => break Err(queue_full(claim)),
                 (None, None) => break Ok(Entry::Busy),
             }
-            if latched.record(id).state() == state::HELD {
+            if latched.state(id) == state::HELD {
                 return Ok(Entry::Granted(Ticket::new(self, id)));
             }
         };
@@ -261,15 +257,15 @@ impl Table {
 
     #[cold]
     fn damaged(&self) -> Error {
-        damaged(&self.location.path)
+        file(&self.location.path).damaged()
     }
 
     /// Ends the request `id`, held or waiting.
     #[inline]
     fn leave(&self, id: Id) {
         let gate = self.map.gate_of(id);
-        let was_fast = gate.word.load(Relaxed) == id
-            && gate.word.compare_exchange(id, 0, Release, Relaxed).is_ok();
+        let was_fast =
+            self.map.is(&gate.word, id, Relaxed) && self.map.exchange(&gate.word, id, 0, Release);
         if !(was_fast && self.keep(id)) {
             self.leave_listed(id, !was_fast);
         }
@@ -279,7 +275,7 @@ impl Table {
     fn leave_listed(&self, id: Id, is_listed: bool) {
         let Ok(latched) = self.latch(PATIENCE) else {
             // The next to get the latch will reap it.
-            self.map.record(id).member.store(NOBODY, SeqCst);
+            self.map.write_with(&self.map.record(id).member, NOBODY, SeqCst);
             self.map.header().latched.0.litter.store(1, SeqCst);
             return;
         };
@@ -304,14 +300,6 @@ impl Table {
         if !latched.is_damaged() && !self.keep(id) {
             latched.free(id);
         }
-    }
-
-    /// The wall clock carries fences over a reboot, which the table does not survive.
-    fn next_fence(&self) -> u64 {
-        let now = std::time::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_micros() as u64);
-        let last = &self.map.header().last_fence;
-        last.fetch_max(now, SeqCst);
-        last.fetch_add(1, SeqCst)
     }
 }
 

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
 
 use smallvec::SmallVec;
 
-use super::latch::{Latched, commit};
+use super::latch::Latched;
 use super::layout::{CLOSED, Id, bell, flag, state};
 use super::rule::Lane;
 use crate::claim::{Mode, is_beneath};
@@ -26,21 +26,21 @@ impl Latched<'_> {
         for (at, &id) in records.iter().enumerate() {
             let record = self.record(id);
             self.verify(
-                record.state() == state::SPARE && record.member.load(Relaxed) == self.table.me,
+                self.state(id) == state::SPARE && self.read(&record.member) == self.table.me,
             );
-            record.leader.store(leader, Relaxed);
-            record.sibling.store(records.get(at + 1).copied().unwrap_or(0), Relaxed);
+            self.write(&record.leader, leader);
+            self.write(&record.sibling, records.get(at + 1).copied().unwrap_or(0));
             record.arrival.store(arrival, Relaxed);
             record.woken.store(0, Relaxed);
             record.bell.store(bell::AWAKE, Relaxed);
-            record.set(flag::INSISTS, insists);
-            if record.has(flag::WIDE) {
+            self.set(id, flag::INSISTS, insists);
+            if self.has(id, flag::WIDE) {
                 self.list_fast_holders_beneath(id);
             }
             self.close(self.gate_of(id));
         }
-        records[1..].iter().for_each(|&id| commit(&self.record(id).state, state::FOLLOWER));
-        commit(&self.record(leader).state, state::WAITING);
+        records[1..].iter().for_each(|&id| self.commit(&self.record(id).state, state::FOLLOWER));
+        self.commit(&self.record(leader).state, state::WAITING);
         records.iter().for_each(|&id| self.append(&self.gate_of(id).waiters, id));
         leader
     }
@@ -50,20 +50,23 @@ impl Latched<'_> {
     pub(super) fn protect_turn(&self, request: Id) {
         for claim in self.claims(request) {
             self.walk_back(&self.gate_of(claim).waiters, claim)
-                .take_while(|&id| !self.record(id).has(flag::INSISTS))
-                .for_each(|id| self.record(id).set(flag::INSISTS, true));
+                .take_while(|&id| !self.has(id, flag::INSISTS))
+                .for_each(|id| self.set(id, flag::INSISTS, true));
         }
     }
 
     /// The fast path takes its gate and then reads `wide_claims`; this raises `wide_claims` and
     /// then reads the gates. So one of the two sees the other.
     fn list_fast_holders_beneath(&self, wide: Id) {
-        self.header().wide_claims.0.fetch_add(1, SeqCst);
+        self.update(&self.header().wide_claims.0, |count| count + 1);
         fence(SeqCst);
         let name = self.details(wide).name.load();
-        for id in self.ids().filter(|&id| self.record(id).state() == state::SPARE) {
+        for id in self.ids().filter(|&id| self.state(id) == state::SPARE) {
             let gate = self.gate_of(id);
-            if gate.word.load(SeqCst) == id && is_beneath(&self.details(id).name.load(), &name) {
+            // Of a name that is not whole, closing the gate shows whether it is damaged.
+            if self.read_with(&gate.word, SeqCst) == id
+                && self.whole_name(id).is_none_or(|own| is_beneath(&own, &name))
+            {
                 self.close(gate);
                 self.reopen_if_empty(gate);
             }
@@ -74,14 +77,13 @@ impl Latched<'_> {
 
     /// Lets this member's filled spare `id` take a free name ahead of a waiter that is still waking.
     pub(super) fn overtake(&self, id: Id) -> bool {
-        let (record, gate) = (self.record(id), self.gate_of(id));
-        let may = gate.holders.load(Relaxed) == 0 && self.waking_head(id).is_some();
-        self.verify(!may || (record.state() == state::SPARE && gate.word.load(Relaxed) == CLOSED));
-        if !may || self.is_damaged() {
+        let gate = self.gate_of(id);
+        let may = self.read(&gate.word) == CLOSED && self.waking_head(id).is_some();
+        if !may || !self.verify(self.state(id) == state::SPARE) || self.is_damaged() {
             return false;
         }
-        commit(&record.state, state::HELD);
-        self.append(&gate.holders, id);
+        self.commit(&self.record(id).state, state::HELD);
+        self.append(&gate.word, id);
         true
     }
 
@@ -95,7 +97,7 @@ impl Latched<'_> {
     }
 
     fn yields(&self, id: Id) -> bool {
-        !self.record(id).has(flag::INSISTS) && self.header().wide_claims.0.load(Relaxed) == 0
+        !self.has(id, flag::INSISTS) && self.wide_claims() == 0
     }
 
     /// Returns false, having done nothing, if the table is damaged.
@@ -106,11 +108,11 @@ impl Latched<'_> {
         }
         let record = self.record(request);
         record.since.store(os::coarse_now(), Relaxed);
-        commit(&record.state, state::HELD);
+        self.commit(&record.state, state::HELD);
         for claim in self.claims(request) {
             let gate = self.gate_of(claim);
             self.unlink(&gate.waiters, claim);
-            self.append(&gate.holders, claim);
+            self.append(&gate.word, claim);
             self.rouse_front(claim);
         }
         true
@@ -120,8 +122,8 @@ impl Latched<'_> {
     fn rouse_front(&self, claim: Id) {
         for id in self.in_lane(&self.own_lane(claim), state::WAITING).take(2) {
             let request = self.leader_of(id);
-            if self.record(request).has(flag::DOZES) {
-                self.record(request).set(flag::DOZES, false);
+            if self.has(request, flag::DOZES) {
+                self.set(request, flag::DOZES, false);
                 self.ring(request);
             }
         }
@@ -134,8 +136,8 @@ impl Latched<'_> {
         if self.is_damaged() {
             return;
         }
-        let was = self.record(request).state();
-        commit(&self.record(request).state, state::SPARE);
+        let was = self.state(request);
+        self.commit(&self.record(request).state, state::SPARE);
         for &claim in &claims {
             self.unlink(self.gate_of(claim).list(was), claim);
         }
@@ -143,9 +145,9 @@ impl Latched<'_> {
             self.admit_around(claim);
             self.reopen_if_empty(self.gate_of(claim));
         }
-        let wide = claims.iter().filter(|&&claim| self.record(claim).has(flag::WIDE)).count();
-        if wide != 0 && !self.is_damaged() {
-            self.header().wide_claims.0.fetch_sub(wide as u32, SeqCst);
+        let wide = claims.iter().filter(|&&claim| self.has(claim, flag::WIDE)).count();
+        if wide != 0 {
+            self.update(&self.header().wide_claims.0, |count| count.wrapping_sub(wide as u32));
         }
         claims[1..].iter().for_each(|&claim| self.free(claim));
     }
@@ -160,7 +162,7 @@ impl Latched<'_> {
             Continue::<()>(())
         });
         self.rouse_front(claim);
-        if self.record(claim).has(flag::WIDE) {
+        if self.has(claim, flag::WIDE) {
             for id in self.beneath(claim, state::WAITING) {
                 self.offer(self.leader_of(id));
             }
@@ -176,9 +178,9 @@ impl Latched<'_> {
             // are neighbours, so stepping to the lane's next waiter steps past them.
             waiters.peek();
             let (record, request) = (self.record(id), self.leader_of(id));
-            let is_exclusive = record.mode() == Mode::EXCLUSIVE;
+            let is_exclusive = self.mode(id) == Mode::EXCLUSIVE;
             let is_alone =
-                request == id && record.sibling.load(Relaxed) == 0 && !record.has(flag::WIDE);
+                request == id && self.read(&record.sibling) == 0 && !self.has(id, flag::WIDE);
             match self.offer(request) {
                 true if is_exclusive => return,
                 false if is_exclusive || is_alone => return self.rouse_passers(lane),
@@ -190,9 +192,7 @@ impl Latched<'_> {
     /// Waiters that only other waiters block find out for themselves whether they may pass.
     fn rouse_passers(&self, lane: &Lane) {
         for request in self.in_lane(lane, state::WAITING).take(FRONT).map(|id| self.leader_of(id)) {
-            if self.record(request).has(flag::NESTED)
-                && self.first_blocker(request, &|_| true).is_none()
-            {
+            if self.has(request, flag::NESTED) && self.first_blocker(request, &|_| true).is_none() {
                 self.ring(request);
             }
         }
@@ -200,7 +200,7 @@ impl Latched<'_> {
 
     /// If nothing blocks the waiting `request`, hands it the lock, or wakes it to take it.
     pub(super) fn offer(&self, request: Id) -> bool {
-        if self.record(request).state() != state::WAITING
+        if self.state(request) != state::WAITING
             || self.first_blocker(request, &|_| false).is_some()
         {
             return false;

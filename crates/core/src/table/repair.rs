@@ -7,8 +7,8 @@
 use std::collections::HashMap;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
-use super::latch::{Latched, commit};
-use super::layout::{CLOSED, Id, flag, state};
+use super::latch::Latched;
+use super::layout::{CLOSED, CLOSING, Id, flag, state};
 use super::members::NOBODY;
 use crate::monitor::{Class, note_dead_holder};
 
@@ -17,17 +17,17 @@ impl Latched<'_> {
     pub(super) fn reap(&self, mut is_dead: impl FnMut(u32) -> bool) {
         for id in self.ids() {
             let record = self.record(id);
-            let state = record.state();
+            let state = self.state(id);
             if state == state::FREE
                 || state == state::FOLLOWER
-                || !is_dead(record.member.load(SeqCst))
+                || !is_dead(self.read_with(&record.member, SeqCst))
             {
                 continue;
             }
             // A spare may hold its claim through the fast path.
-            let was_fast = state == state::SPARE
-                && self.gate_of(id).word.compare_exchange(id, 0, SeqCst, Relaxed).is_ok();
-            if (was_fast || state == state::HELD) && record.member.load(Relaxed) != NOBODY {
+            let was_fast =
+                state == state::SPARE && self.exchange(&self.gate_of(id).word, id, 0, SeqCst);
+            if (was_fast || state == state::HELD) && self.read(&record.member) != NOBODY {
                 note_dead_holder(Class::Local, &self.details(id).name.load(), self.process(id));
             }
             if state != state::SPARE {
@@ -46,8 +46,7 @@ impl Latched<'_> {
     /// A dead wide claim that blocks nobody would still keep everybody off the fast path.
     #[cold]
     pub(super) fn reap_wide(&self) {
-        let is_wide =
-            |&id: &Id| self.record(id).state() > state::SPARE && self.record(id).has(flag::WIDE);
+        let is_wide = |&id: &Id| self.state(id) > state::SPARE && self.has(id, flag::WIDE);
         let members = self.ids().filter(is_wide).map(|id| self.member_of(id));
         let dead: Vec<_> = members.filter(|&member| !self.table.seems_alive(member)).collect();
         self.reap(|member| dead.contains(&member));
@@ -57,33 +56,31 @@ impl Latched<'_> {
     #[cold]
     pub(super) fn repair(&self) {
         for gate in self.gates() {
-            let word = gate.word.load(SeqCst);
-            if word > CLOSED {
-                self.verify(gate.is_empty());
-                commit(&self.record(word & !CLOSED).state, state::HELD);
-                commit(&gate.word, CLOSED);
+            let word = self.read_with(&gate.word, SeqCst);
+            if word & CLOSING != 0 {
+                self.commit(&self.record(word & !CLOSING).state, state::HELD);
             }
-            if word >= CLOSED {
-                gate.holders.store(0, Relaxed);
-                gate.waiters.store(0, Relaxed);
+            if word >= CLOSING {
+                self.commit(&gate.word, CLOSED);
+                self.write(&gate.waiters, 0);
             }
         }
         let mut listed = self.rebuild_free_list();
         listed.sort_by_key(|&(id, _)| self.record(id).arrival.load(Relaxed));
         for &(id, state) in &listed {
-            self.verify(self.is_whole(id) && self.gate_of(id).word.load(Relaxed) == CLOSED);
+            self.verify(self.is_whole(id) && self.read(&self.gate_of(id).word) >= CLOSED);
             self.append(self.gate_of(id).list(state), id);
         }
-        let wide = listed.iter().filter(|&&(id, _)| self.record(id).has(flag::WIDE)).count();
+        let wide = listed.iter().filter(|&&(id, _)| self.has(id, flag::WIDE)).count();
         if self.is_damaged() {
             return;
         }
-        self.header().wide_claims.0.store(wide as u32, SeqCst);
+        self.update(&self.header().wide_claims.0, |_| wide as u32);
         self.gates().iter().for_each(|gate| self.reopen_if_empty(gate));
         self.sweep();
         // The dead member may have been about to admit or wake any of them.
         for (id, _) in listed {
-            if self.record(id).state() == state::WAITING {
+            if self.state(id) == state::WAITING {
                 self.offer(id);
                 self.ring(id);
             }
@@ -92,22 +89,16 @@ impl Latched<'_> {
 
     /// Returns the claims that belong in a gate's list, each with the state of its request.
     fn rebuild_free_list(&self) -> Vec<(Id, u32)> {
-        self.fields().free.store(0, Relaxed);
+        self.write(&self.fields().free, 0);
         let mut listed = Vec::new();
         for id in self.ids().rev() {
-            let record = self.record(id);
-            match record.state() {
+            match self.state(id) {
                 state::SPARE => {}
                 own @ (state::HELD | state::WAITING) => listed.push((id, own)),
-                state::FOLLOWER => {
-                    let leader = self.record(self.leader_of(id));
-                    match leader.state() {
-                        of_request @ (state::HELD | state::WAITING) => {
-                            listed.push((id, of_request))
-                        }
-                        _ => self.free(id),
-                    }
-                }
+                state::FOLLOWER => match self.state(self.leader_of(id)) {
+                    of_request @ (state::HELD | state::WAITING) => listed.push((id, of_request)),
+                    _ => self.free(id),
+                },
                 own => {
                     self.verify(own == state::FREE);
                     self.free(id);

@@ -8,14 +8,14 @@ use std::sync::atomic::Ordering::Relaxed;
 use smallvec::SmallVec;
 
 use super::latch::Latched;
-use super::layout::{Gate, Id, Record, Scope, flag, state};
+use super::layout::{Gate, Id, Scope, flag, state};
 use crate::claim::{Mode, Relation, ancestors, hash_name, is_beneath};
 
 /// The claims on one name: that of `claim`, or an ancestor of it.
 pub struct Lane<'a> {
     pub gate: &'a Gate,
     claim: Id,
-    hash: u64,
+    hash: u32,
     ancestor: Option<&'a [u8]>,
 }
 
@@ -23,16 +23,16 @@ pub struct Lane<'a> {
 pub struct NestedWaiters(HashMap<Scope, SmallVec<[Id; 1]>>);
 
 impl NestedWaiters {
-    /// The waits that must end before `holder` can.
-    pub fn behind(&self, holder: &Record) -> impl Iterator<Item = Id> {
-        holder.scopes().into_iter().filter_map(|scope| self.0.get(&scope)).flatten().copied()
+    /// The waits that must end before a holder in `scopes` can.
+    pub fn behind(&self, scopes: [Scope; 2]) -> impl Iterator<Item = Id> {
+        scopes.into_iter().filter_map(|scope| self.0.get(&scope)).flatten().copied()
     }
 }
 
 impl Latched<'_> {
     pub(super) fn own_lane(&self, claim: Id) -> Lane<'_> {
-        let hash = self.record(claim).hash.load(Relaxed);
-        Lane { gate: self.gate(hash), claim, hash, ancestor: None }
+        let hash = self.hash(claim);
+        Lane { gate: self.gate(hash.into()), claim, hash, ancestor: None }
     }
 
     /// Visits the lane of `claim`, and those above it if a wide claim may be there.
@@ -42,10 +42,15 @@ impl Latched<'_> {
         mut visit: impl FnMut(&Lane) -> ControlFlow<T>,
     ) -> ControlFlow<T> {
         visit(&self.own_lane(claim))?;
-        if self.header().wide_claims.0.load(Relaxed) != 0 {
+        if self.wide_claims() != 0 {
             for ancestor in ancestors(&self.details(claim).name.load()) {
                 let hash = hash_name(ancestor);
-                visit(&Lane { gate: self.gate(hash), claim, hash, ancestor: Some(ancestor) })?;
+                visit(&Lane {
+                    gate: self.gate(hash),
+                    claim,
+                    hash: hash as u32,
+                    ancestor: Some(ancestor),
+                })?;
             }
         }
         Continue(())
@@ -55,13 +60,13 @@ impl Latched<'_> {
     pub(super) fn in_lane<'a>(&'a self, lane: &'a Lane, state: u32) -> impl Iterator<Item = Id> {
         self.walk(lane.gate.list(state)).filter(move |&id| {
             let name = &self.details(id).name;
-            let is_in_lane = self.record(id).hash.load(Relaxed) == lane.hash
+            let is_in_lane = self.hash(id) == lane.hash
                 && match lane.ancestor {
                     Some(ancestor) => name.load().as_slice() == ancestor,
                     None => id == lane.claim || name.equals(&self.details(lane.claim).name),
                 };
             self.verify(if is_in_lane {
-                self.record(self.leader_of(id)).state() == state
+                self.state(self.leader_of(id)) == state
             } else {
                 self.is_whole(id) && std::ptr::eq(self.gate_of(id), lane.gate)
             });
@@ -71,18 +76,17 @@ impl Latched<'_> {
 
     /// The claims in `state` beneath `claim`, if it is wide. This is the search that it pays for.
     pub(super) fn beneath(&self, claim: Id, state: u32) -> impl Iterator<Item = Id> {
-        let name = self.record(claim).has(flag::WIDE).then(|| self.details(claim).name.load());
+        let name = self.has(claim, flag::WIDE).then(|| self.details(claim).name.load());
         name.into_iter().flat_map(move |name| {
             self.ids().filter(move |&id| {
-                let own = self.record(id).state();
-                let of_request = if own == state::FOLLOWER {
-                    self.record(self.leader_of(id)).state()
-                } else {
-                    own
-                };
-                of_request == state
-                    && self.verify(self.is_whole(id))
-                    && is_beneath(&self.details(id).name.load(), &name)
+                let own = self.state(id);
+                let of_request =
+                    if own == state::FOLLOWER { self.state(self.leader_of(id)) } else { own };
+                of_request == state && {
+                    let own = self.whole_name(id);
+                    self.verify(own.is_some());
+                    own.is_some_and(|own| is_beneath(&own, &name))
+                }
             })
         })
     }
@@ -95,14 +99,15 @@ impl Latched<'_> {
         passes: &impl Fn(Id) -> bool,
         visit: &mut impl FnMut(Id) -> ControlFlow<T>,
     ) -> ControlFlow<T> {
-        let (mode, request) = (self.record(claim).mode(), self.leader_of(claim));
+        let (mode, request) = (self.mode(claim), self.leader_of(claim));
         let arrival = self.record(request).arrival.load(Relaxed);
-        let is_earlier = |id| self.record(id).arrival.load(Relaxed) < arrival;
+        // One number for each request, so that no damage to it can make two wait for each other.
+        let is_earlier = |id| self.record(self.leader_of(id)).arrival.load(Relaxed) < arrival;
         let mut counted = SmallVec::<[Id; 8]>::new();
         for state in [state::HELD, state::WAITING] {
             let mut meet = |id| {
                 let other = self.leader_of(id);
-                let relation = mode.relation(self.record(id).mode());
+                let relation = mode.relation(self.mode(id));
                 if relation == Relation::Compatible || (state == state::WAITING && passes(other)) {
                     return Continue(());
                 }
@@ -119,14 +124,14 @@ impl Latched<'_> {
             self.each_lane(claim, |lane| {
                 // A name's holders are all readers if one is, so a reader need not meet them.
                 let matters = |&id: &Id| match state {
-                    state::HELD => mode != Mode::SHARED || self.record(id).mode() != Mode::SHARED,
+                    state::HELD => mode != Mode::SHARED || self.mode(id) != Mode::SHARED,
                     _ => is_earlier(id),
                 };
                 (self.in_lane(lane, state).take_while(matters))
-                    .filter(|&id| lane.ancestor.is_none() || self.record(id).has(flag::WIDE))
+                    .filter(|&id| lane.ancestor.is_none() || self.has(id, flag::WIDE))
                     .try_for_each(&mut meet)
             })?;
-            if self.record(claim).has(flag::WIDE) {
+            if self.has(claim, flag::WIDE) {
                 self.beneath(claim, state)
                     .filter(|&id| state == state::HELD || is_earlier(id))
                     .try_for_each(&mut meet)?;
@@ -152,11 +157,11 @@ impl Latched<'_> {
     /// owner holds up.
     pub(super) fn obstacle(&self, request: Id) -> Option<(Id, Id)> {
         let plain = self.first_blocker(request, &|_| false)?;
-        if !self.record(request).has(flag::NESTED) {
+        if !self.has(request, flag::NESTED) {
             return Some(plain);
         }
         self.first_blocker(request, &|_| true).or_else(|| {
-            let owner = self.record(request).frozen();
+            let owner = self.frozen(request);
             let (held_up, nested) = (RefCell::new(HashSet::new()), OnceCell::new());
             self.first_blocker(request, &|waiter| {
                 let nested = nested.get_or_init(|| self.nested_waiters());
@@ -185,20 +190,23 @@ impl Latched<'_> {
         while let Some(request) = pending.pop() {
             for claim in self.claims(request) {
                 let record = self.record(claim);
-                let like = (self.details(claim).name.load(), record.mode(), record.has(flag::WIDE));
+                let like = (
+                    self.details(claim).name.load(),
+                    self.mode(claim),
+                    self.has(claim, flag::WIDE),
+                );
                 let searched = latest.entry(like).or_insert(0);
                 if *searched >= record.arrival.load(Relaxed) {
                     continue;
                 }
                 *searched = record.arrival.load(Relaxed);
                 let found = self.each_blocker(claim, &|_| false, &mut |other| {
-                    let blocker = self.record(other);
-                    let holds = blocker.state() == state::HELD;
-                    if held_up.contains(&other) || (holds && blocker.scopes().contains(&owner)) {
+                    let (holds, scopes) = (self.state(other) == state::HELD, self.scopes(other));
+                    if held_up.contains(&other) || (holds && scopes.contains(&owner)) {
                         return Break(());
                     }
                     if holds {
-                        pending.extend(nested.behind(blocker).filter(|&id| seen.insert(id)));
+                        pending.extend(nested.behind(scopes).filter(|&id| seen.insert(id)));
                     } else if seen.insert(other) {
                         pending.push(other);
                     }
@@ -215,9 +223,8 @@ impl Latched<'_> {
     pub(super) fn nested_waiters(&self) -> NestedWaiters {
         let mut waiters = NestedWaiters(HashMap::new());
         for id in self.ids() {
-            let record = self.record(id);
-            if record.state() == state::WAITING && record.has(flag::NESTED) {
-                waiters.0.entry(record.frozen()).or_default().push(id);
+            if self.state(id) == state::WAITING && self.has(id, flag::NESTED) {
+                waiters.0.entry(self.frozen(id)).or_default().push(id);
             }
         }
         waiters

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::time::Duration;
 
-use super::layout::{CLOSED, Id, flag, state};
+use super::layout::{CLOSING, Id, flag, state};
 use super::mapping::Mapping;
 use super::members;
 use crate::claim::Claim;
@@ -18,9 +18,7 @@ use crate::os;
 pub(crate) fn survey(path: &Path, wanted: Option<&Claim>) -> Result<Vec<Party>> {
     let Some(mapped) = super::file(path).open()? else { return Ok(Vec::new()) };
     let (map, mut verdicts) = (Mapping::new(mapped.memory, mapped.capacity), HashMap::new());
-    if map.header().wide_claims.0.load(Relaxed) >= map.capacity() {
-        return Err(super::damaged(path));
-    }
+    map.verify(map.wide_claims() < map.capacity());
     let mut is_alive = |member| {
         *verdicts.entry(member).or_insert_with(|| members::is_alive(&map, &mapped.locks, member))
     };
@@ -28,30 +26,31 @@ pub(crate) fn survey(path: &Path, wanted: Option<&Claim>) -> Result<Vec<Party>> 
         let (leader, is_holder, serial) = map.standing(id)?;
         let record = map.record(id);
         let claim = Claim {
-            wide: record.has(flag::WIDE),
-            ..Claim::new(&map.details(id).name.load(), record.mode())
+            wide: map.has(id, flag::WIDE),
+            ..Claim::new(&map.details(id).name.load(), map.mode(id))
         };
         let is_wanted = wanted.is_none_or(|wanted| wanted.overlaps(&claim));
-        let process = (is_wanted && is_alive(map.record(leader).member.load(Relaxed)))
+        let process = (is_wanted && is_alive(map.read(&map.record(leader).member)))
             .then(|| map.process(leader))?;
         // The record may have been used for another claim meanwhile.
-        let is_whole = claim.hash == record.hash.load(Acquire)
+        let is_whole = claim.hash as u32 == map.read_with(&record.hash, Acquire)
             && map.standing(id) == Some((leader, is_holder, serial));
         is_whole.then_some(Party { claim, is_holder, process: Some(process), lease: None, serial })
     });
-    Ok(parties.collect())
+    let parties = parties.collect();
+    if map.is_damaged() { Err(super::file(path).damaged()) } else { Ok(parties) }
 }
 
 impl Mapping {
     /// For a claim that is held or waiting: its leader, whether it is held, and its serial.
     fn standing(&self, id: Id) -> Option<(Id, bool, u64)> {
-        let record = self.record(id);
-        let leader =
-            if record.state() == state::FOLLOWER { record.leader.load(Relaxed) } else { id };
+        let leader = if self.state(id) == state::FOLLOWER { self.leader_of(id) } else { id };
         let request = self.record(leader);
-        match request.state.load(Acquire) {
+        match self.read_with(&request.state, Acquire) {
             state::WAITING => Some((leader, false, request.arrival.load(Relaxed))),
-            state::SPARE if self.gate_of(id).word.load(Acquire) & !CLOSED != id => None,
+            state::SPARE if self.read_with(&self.gate_of(id).word, Acquire) & !CLOSING != id => {
+                None
+            }
             state::SPARE | state::HELD => Some((leader, true, request.since.load(Relaxed))),
             _ => None,
         }
@@ -59,12 +58,12 @@ impl Mapping {
 
     pub(super) fn process(&self, request: Id) -> Process {
         let (record, details) = (self.record(request), self.details(request));
-        let member = self.member(record.member.load(Relaxed));
+        let member = self.member(self.read(&record.member));
         let file = details.file.load();
         Process {
-            pid: member.pid.load(Relaxed),
+            pid: member.pid.load(Relaxed) as u32,
             host: member.host.load().to_vec(),
-            site: (!file.is_empty()).then(|| (file.to_vec(), details.line.load(Relaxed))),
+            site: (!file.is_empty()).then(|| (file.to_vec(), details.line.load(Relaxed) as u32)),
             time: Some(Duration::from_nanos(
                 os::coarse_now().saturating_sub(record.since.load(Relaxed)),
             )),

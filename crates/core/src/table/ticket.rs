@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
 use std::time::Duration;
 
 use super::latch::Latched;
-use super::layout::{Id, bell, flag, state};
+use super::layout::{CLOSING, Id, bell, flag, state};
 use super::queue::FRONT;
 use super::{PATIENCE, Table};
 use crate::backend;
@@ -43,7 +43,7 @@ impl Latched<'_> {
     pub(super) fn note_place(&self, request: Id) -> usize {
         let ahead = |claim| self.walk_back(&self.gate_of(claim).waiters, claim).take(FRONT).count();
         let place = self.claims(request).map(ahead).min().unwrap_or(0);
-        self.record(request).set(flag::DOZES, place == FRONT);
+        self.set(request, flag::DOZES, place == FRONT);
         place
     }
 }
@@ -71,13 +71,27 @@ impl Ticket {
             self.table.leave(self.id);
         }
         if self.table.map.is_damaged() {
-            return Err(Error::new(Kind::Lost, self.table.damaged().to_string()));
+            return Err(self.lost());
         }
         self.table.location.check_hold(now)
     }
 
-    fn is_granted(&self) -> bool {
-        self.waiting.is_none() || self.table.map.record(self.id).state.load(Acquire) == state::HELD
+    #[cold]
+    fn lost(&self) -> Error {
+        Error::new(Kind::Lost, self.table.damaged().to_string())
+    }
+
+    fn is_listed_as_held(&self) -> bool {
+        let map = &self.table.map;
+        map.read_with(&map.record(self.id).state, Acquire) == state::HELD
+    }
+
+    /// Fails unless the table shows this hold.
+    fn check_table(&self) -> Result<()> {
+        let map = &self.table.map;
+        // The gate first: a fast holder becomes `HELD` before its gate stops naming it.
+        let is_fast = map.read_with(&map.gate_of(self.id).word, Acquire) & !CLOSING == self.id;
+        if map.verify(is_fast || self.is_listed_as_held()) { Ok(()) } else { Err(self.lost()) }
     }
 
     /// Returns whether the request is granted. Fails, having left the queue, on a deadlock.
@@ -93,7 +107,7 @@ impl Ticket {
             if let Some(dead) = dead {
                 latched.reap(|member| member == dead);
             }
-            if record.state() == state::HELD {
+            if latched.state(*id) == state::HELD {
                 return Ok(true);
             }
             let obstacle = latched.obstacle(*id);
@@ -105,10 +119,10 @@ impl Ticket {
             };
             if record.woken.load(Relaxed) != 0 {
                 // Woken in vain once; the next release hands the lock over.
-                record.set(flag::INSISTS, true);
+                latched.set(*id, flag::INSISTS, true);
                 waiting.spins = true;
             }
-            if record.has(flag::NESTED) && machine::now() >= waiting.search_at {
+            if latched.has(*id, flag::NESTED) && machine::now() >= waiting.search_at {
                 waiting.search_at = machine::now() + NEXT_DEADLOCK_SEARCH;
                 if let Some(cycle) = latched.find_deadlock(*id) {
                     // Leaving under the same latch makes this request the cycle's only victim.
@@ -142,10 +156,10 @@ impl backend::Ticket for Ticket {
         if !sleep.is_zero()
             && word.compare_exchange(bell::AWAKE, bell::ASLEEP, SeqCst, SeqCst).is_ok()
         {
-            futex::wait(word, bell::ASLEEP, sleep);
+            futex::wait(word, bell::ASLEEP as u32, sleep);
         }
         let rung = word.swap(bell::AWAKE, SeqCst) == bell::RUNG;
-        Ok(self.is_granted() || ((rung || machine::now() >= look_at) && self.look(false)?))
+        Ok(self.is_listed_as_held() || ((rung || machine::now() >= look_at) && self.look(false)?))
     }
 
     fn last_look(&mut self) -> Result<bool> {
@@ -154,6 +168,7 @@ impl backend::Ticket for Ticket {
 
     fn check(&mut self, ask: bool) -> Result<()> {
         if ask {
+            self.check_table()?;
             self.table.location.check_directory()
         } else {
             self.table.location.check_hold(os::coarse_now())
@@ -162,7 +177,7 @@ impl backend::Ticket for Ticket {
 
     fn fence(&mut self) -> Result<u64> {
         if self.fence == 0 {
-            self.fence = self.table.next_fence();
+            self.fence = self.table.map.next_fence().ok_or_else(|| self.lost())?;
         }
         Ok(self.fence)
     }

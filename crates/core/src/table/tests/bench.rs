@@ -42,13 +42,13 @@ impl Machine for Bench {
     }
 
     fn update(&self, word: Word, orders: [Ordering; 2], change: Change) -> Result<u64, u64> {
-        word.update(orders, change).inspect(|&old| self.note(old, word.load(Relaxed)))
+        change.apply(word, orders).inspect(|&old| self.note(old, word.load(Relaxed)))
     }
 
     fn fence(&self, _: Ordering) {}
 
     fn wait(&self, word: Word, expected: u32, limit: Duration) {
-        if word.load(Relaxed) == expected.into() {
+        if word.load(Relaxed) as u32 == expected {
             self.pass(limit);
         }
     }

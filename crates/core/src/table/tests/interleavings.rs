@@ -16,7 +16,7 @@ use super::loom_machine::{Flaw, LoomMachine, SCAN};
 use super::*;
 use crate::os::machine;
 
-const LATCH: Range<usize> = 128..132;
+const LATCH: Range<usize> = 128..136;
 const GATES: Range<usize> = HEADER_SIZE + MEMBERS * size_of::<layout::Member>()..FIXED_SIZE;
 const RECORDS: Range<usize> = FIXED_SIZE..usize::MAX;
 /// How loom reports two holders, or one that need not see what the last one wrote.
@@ -113,12 +113,13 @@ fn execute(world: Rc<World>, cast: Cast) {
     own(&world);
     threads.into_iter().for_each(|thread| thread.join().unwrap());
     let map = &world.members[0].map;
-    assert_eq!(map.header().latched.0.latch.load(Relaxed), 0);
-    assert_eq!(map.header().wide_claims.0.load(Relaxed), 0);
+    assert_eq!(map.read(&map.header().latched.0.latch), 0);
+    assert_eq!(map.wide_claims(), 0);
     for claim in claims("a a:1 b") {
         let gate = map.gate(claim.hash);
-        assert_eq!([&gate.word, &gate.holders, &gate.waiters].map(|it| it.load(Relaxed)), [0; 3]);
+        assert_eq!([map.read(&gate.word), map.first(&gate.waiters)], [0; 2]);
     }
+    assert!(!map.is_damaged());
 }
 
 type Cast = fn(&World) -> Vec<Role>;
@@ -190,9 +191,9 @@ fn the_latch_admits_one_at_a_time_and_wakes_every_sleeper() {
 fn a_member_that_just_joined_is_not_taken_for_dead() {
     verify(3, &[(Flaw::Relax(LATCH), SCAN)], |world| {
         let (map, newcomer) = (&world.members[0].map, world.members[0].me);
-        map.member(newcomer).id.store(0, Relaxed);
-        map.member(newcomer).newest_pid.store(0, Relaxed);
-        map.header().next_slot.store(newcomer, Relaxed);
+        map.write(&map.member(newcomer).id, 0);
+
+        map.header().next_slot.store(newcomer.into(), Relaxed);
         let joiner = role(move |world| {
             let table = &world.members[0];
             assert_eq!(members::join(&table.map, &table.locks).unwrap().0, newcomer);

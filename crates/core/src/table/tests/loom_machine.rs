@@ -1,5 +1,6 @@
 //! Runs the table's code under loom: each word of the file stands for one of loom's atomics.
 //!
+//! An atomic holds how its word differs from the file, so that all start as 0.
 //! Sleeps have no timeout and the clock stands still, so a lost wake-up is a deadlock.
 
 use std::cell::{Cell, RefCell};
@@ -12,7 +13,7 @@ use loom::sync::atomic::AtomicU64;
 
 use crate::os::machine::{Change, Machine, Word};
 
-/// How many words that start as 0 an execution may touch.
+/// How many words an execution may touch that were not used before it began.
 const BLANKS: usize = 64;
 pub const SCAN: &str = "too many words are read, as in a repair";
 
@@ -35,7 +36,7 @@ pub struct LoomMachine {
     /// Where the members have the file mapped.
     pub mappings: Vec<Range<usize>>,
     pub clock: Cell<u64>,
-    /// The words that were used before `begin`, by offset. The file itself is never written.
+    /// The differences of the words that were used before `begin`, by offset. The file itself is never written.
     prepared: RefCell<HashMap<usize, u64>>,
     has_begun: Cell<bool>,
     words: RefCell<HashMap<usize, std::rc::Rc<AtomicU64>>>,
@@ -68,19 +69,16 @@ impl LoomMachine {
     }
 
     fn offset(&self, word: Word) -> usize {
-        let mapping = self.mappings.iter().find(|it| it.contains(&word.address()));
-        word.address() - mapping.expect("the word is in the table").start
+        let mapping = self.mappings.iter().find(|it| it.contains(&word.as_ptr().addr()));
+        word.as_ptr().addr() - mapping.expect("the word is in the table").start
     }
 
     fn prepare<T>(&self, word: Word, work: impl FnOnce(&mut u64) -> T) -> T {
-        work(self.prepared.borrow_mut().entry(self.offset(word)).or_insert(word.load(Relaxed)))
+        work(self.prepared.borrow_mut().entry(self.offset(word)).or_default())
     }
 
     fn atomic(&self, word: Word) -> std::rc::Rc<AtomicU64> {
-        let blank = || {
-            assert_eq!(word.load(Relaxed), 0, "read this word before the model begins");
-            self.blanks.borrow_mut().pop().expect(SCAN).into()
-        };
+        let blank = || self.blanks.borrow_mut().pop().expect(SCAN).into();
         self.words.borrow_mut().entry(self.offset(word)).or_insert_with(blank).clone()
     }
 
@@ -92,36 +90,44 @@ impl LoomMachine {
     }
 }
 
+/// Turns a value into its difference from the file, and back.
+fn differ(word: Word, value: u64) -> u64 {
+    word.load(Relaxed) ^ value
+}
+
 impl Machine for LoomMachine {
     fn load(&self, word: Word, order: Ordering) -> u64 {
         if !self.has_begun.get() {
-            return self.prepare(word, |value| *value);
+            return differ(word, self.prepare(word, |value| *value));
         }
-        self.atomic(word).load(self.order(word, order))
+        differ(word, self.atomic(word).load(self.order(word, order)))
     }
 
     fn store(&self, word: Word, value: u64, order: Ordering) {
         if !self.has_begun.get() {
-            return self.prepare(word, |old| *old = value);
+            return self.prepare(word, |old| *old = differ(word, value));
         }
-        self.atomic(word).store(value, self.order(word, order));
+        self.atomic(word).store(differ(word, value), self.order(word, order));
     }
 
     fn update(&self, word: Word, orders: [Ordering; 2], change: Change) -> Result<u64, u64> {
         if !self.has_begun.get() {
-            return self.prepare(word, |old| {
-                change.of(*old).ok_or(*old).map(|new| std::mem::replace(old, new))
-            });
+            let old = self.load(word, Relaxed);
+            return change
+                .of(old)
+                .map(|new| self.store(word, new, Relaxed))
+                .map(|()| old)
+                .ok_or(old);
         }
         let (atomic, [set, fetch]) = (self.atomic(word), orders.map(|it| self.order(word, it)));
-        match change {
-            Change::Exchange { from, to } => atomic.compare_exchange(from, to, set, fetch),
-            Change::Swap(value) => Ok(atomic.swap(value, set)),
-            Change::Add(value) => Ok(atomic.fetch_add(value, set)),
-            Change::Subtract(value) => Ok(atomic.fetch_sub(value, set)),
-            Change::Or(value) => Ok(atomic.fetch_or(value, set)),
-            Change::Max(value) => Ok(atomic.fetch_max(value, set)),
-        }
+        let differ = |value| differ(word, value);
+        let outcome = match change {
+            Change::Exchange { from, to } => {
+                atomic.compare_exchange(differ(from), differ(to), set, fetch)
+            }
+            Change::Swap(value) => Ok(atomic.swap(differ(value), set)),
+        };
+        outcome.map(differ).map_err(differ)
     }
 
     fn fence(&self, order: Ordering) {
@@ -132,7 +138,7 @@ impl Machine for LoomMachine {
 
     /// The kernel reads the latest value, as only a read-modify-write does here.
     fn wait(&self, word: Word, expected: u32, _: Duration) {
-        if self.atomic(word).fetch_add(0, Relaxed) == expected.into() {
+        if differ(word, self.atomic(word).fetch_add(0, Relaxed)) as u32 == expected {
             self.sleepers.borrow_mut().push((self.offset(word), loom::thread::current()));
             loom::thread::park();
         }

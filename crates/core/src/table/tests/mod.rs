@@ -4,6 +4,7 @@ mod crashes;
 mod creation;
 mod damage;
 mod format;
+mod fuzz;
 mod interleavings;
 mod invariants;
 mod loom_machine;
@@ -11,6 +12,7 @@ mod model;
 mod scenarios;
 mod stage;
 mod threads;
+mod truncation;
 mod waiting;
 
 use std::sync::atomic::Ordering::Relaxed;
@@ -35,6 +37,16 @@ fn settings() -> (TempDir, Settings) {
         ..Settings::default()
     };
     (directory, settings)
+}
+
+fn open(path: &Path) -> std::fs::File {
+    std::fs::File::options().read(true).write(true).open(path).unwrap()
+}
+
+#[track_caller]
+fn assert_damaged<T>(outcome: Result<T>) {
+    let message = outcome.err().expect("the damage went unnoticed").to_string();
+    assert!(message.contains("damaged. Delete it"), "{message}");
 }
 
 /// Claims, separated by spaces: `a` is exclusive, `a/0` shared, `a/2` one of two permits and

@@ -57,7 +57,7 @@ impl Actor {
             }
             Act::Inspect(text) => drop(table.inspect(&claims(text))),
             Act::Join(slot) => {
-                table.map.header().next_slot.store(slot as u32, Relaxed);
+                table.map.header().next_slot.store(slot as u64, Relaxed);
                 self.table = Some(Table::attach(settings)?);
             }
             Act::Sweep => table.latch(PATIENCE)?.sweep(),
@@ -139,7 +139,7 @@ impl Stage {
     }
 
     pub fn is_latched(&self) -> bool {
-        self.watcher.map.header().latched.0.latch.load(Relaxed) != 0
+        self.watcher.map.read(&self.watcher.map.header().latched.0.latch) != 0
     }
 
     pub fn play(&mut self, actor: usize, act: Act) {
@@ -206,7 +206,7 @@ impl Stage {
         assert_empty(&self.watcher);
         let map = &self.watcher.map;
         let kept = self.actors.iter().flat_map(|it| &it.table).map(|it| it.spares.borrow().len());
-        let in_use = map.ids().filter(|&id| map.record(id).state() != state::FREE);
+        let in_use = map.ids().filter(|&id| map.state(id) != state::FREE);
         assert_eq!(in_use.count(), kept.sum(), "records have leaked");
     }
 

@@ -51,7 +51,7 @@ fn a_release_after_that_millisecond_hands_the_lock_over() {
     let mut held = hold(&runner, "a");
     bench.pass(MILLISECOND);
     held.leave().unwrap();
-    assert_ne!(runner.map.gate(claims("a")[0].hash).holders.load(Relaxed), 0);
+    assert_ne!(runner.map.first(&runner.map.gate(claims("a")[0].hash).word), 0);
 }
 
 #[test]
@@ -210,7 +210,7 @@ fn a_granted_waiter_needs_no_latch_to_enter() {
 #[test]
 fn a_member_that_stopped_while_it_reaped_its_predecessor_is_named() {
     let (_directory, _, [stopped, table]) = members();
-    stopped.map.member(stopped.me).pid.store(0, std::sync::atomic::Ordering::Relaxed);
+    stopped.map.member(stopped.me).pid.store(0, Relaxed);
     let _latched = stopped.latch(PATIENCE).unwrap();
     let message = table.latch(PATIENCE).err().unwrap().to_string();
     assert!(message.contains(&format!("pid {} has stopped", std::process::id())), "{message}");
@@ -237,7 +237,7 @@ fn a_member_that_detaches_gives_back_its_spare_records() {
     assert!(is_free(&leaving, "a"));
     let spare = leaving.spares.borrow()[0];
     drop(leaving);
-    assert_eq!(table.map.record(spare).state(), state::FREE);
+    assert_eq!(table.map.state(spare), state::FREE);
 }
 
 #[test]
@@ -245,7 +245,7 @@ fn a_wide_claim_leaves_other_names_on_the_fast_path() {
     let (_directory, _, [narrow, wide]) = members();
     assert!(is_free(&narrow, "b:1"));
     let _held = [hold(&narrow, "b:1"), hold(&wide, "a*")];
-    assert_eq!(narrow.map.gate(claims("b:1")[0].hash).word.load(Relaxed) & CLOSED, 0);
+    assert!(narrow.map.read(&narrow.map.gate(claims("b:1")[0].hash).word) < CLOSING);
 }
 
 #[test]
