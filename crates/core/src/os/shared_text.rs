@@ -13,6 +13,16 @@ pub struct Text<const WORDS: usize> {
     words: [AtomicU64; WORDS],
 }
 
+/// Up to 8 bytes as a word. Two halves that overlap are quicker than a loop.
+#[inline]
+fn padded(bytes: &[u8]) -> u64 {
+    let half = |half: &[u8; 4]| u64::from(u32::from_le_bytes(*half));
+    match bytes.first_chunk().zip(bytes.last_chunk()) {
+        Some((first, last)) => half(first) | half(last) << (8 * (bytes.len() - 4)),
+        None => bytes.iter().rfold(0, |word, &byte| word << 8 | u64::from(byte)),
+    }
+}
+
 impl<const WORDS: usize> Text<WORDS> {
     /// Keeps the end of a text that is too long.
     #[inline]
@@ -24,7 +34,7 @@ impl<const WORDS: usize> Text<WORDS> {
             word.store(u64::from_le_bytes(*chunk), Relaxed);
         }
         if let Some(word) = self.words.get(whole.len()) {
-            word.store(rest.iter().rfold(0, |word, &byte| word << 8 | u64::from(byte)), Relaxed);
+            word.store(padded(rest), Relaxed);
         }
     }
 

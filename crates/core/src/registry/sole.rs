@@ -40,7 +40,7 @@ pub(crate) fn take_sole(lock: &Lock, caller: &impl Caller) -> Option<Guard> {
                 Request { claims: &part.claims, owner, nesting: Nesting::None, queue: false, site };
             let ticket = registry.backends.table.enter_fast(&request, now)?;
             let since = registry.meter.acquired(part, now, &registry.backends.settings);
-            let guard = registry.guards.insert(SmallVec::new());
+            let guard = registry.guards.insert_with_key(|_| SmallVec::new());
             registry.sole = Some(Sole { guard, part: Rc::clone(part), owner, ticket, since });
             Some(guard)
         },

@@ -39,6 +39,7 @@ use self::latch::Latched;
 use self::layout::{CLOSING, Id, flag, state};
 use self::mapping::Mapping;
 use self::members::NOBODY;
+use self::seal::Sealed;
 use crate::backend::{Entry, Nesting, Request, queue_full};
 use crate::claim::{Claim, Mode};
 use crate::error::{Error, Result};
@@ -103,17 +104,23 @@ impl Table {
     #[inline(always)]
     fn enter_fast(self: &Rc<Self>, request: &Request, spin: bool, now: u64) -> Option<Ticket> {
         let [claim @ Claim { wide: false, .. }] = request.claims else { return None };
-        if self.map.read(&self.map.gate(claim.hash).word) >= CLOSING {
+        let gate = &self.map.gate(claim.hash).word;
+        let is_open = self.map.is(gate, 0, Relaxed);
+        if !is_open && (!spin || self.map.read(gate) >= CLOSING) {
             return None;
         }
         let id = self.spares.borrow_mut().pop()?;
         self.fill(id, claim, request, now);
-        if !self.take_gate(id, claim.hash, spin) {
+        let wide_claims = &self.map.header().wide_claims.0;
+        let is_taken = self.map.is(wide_claims, 0, Relaxed)
+            && ((is_open && self.map.exchange(gate, 0, id, SeqCst))
+                || (spin && self.outwait(gate, id)));
+        if !is_taken {
             self.keep(id);
             return None;
         }
         fence_after_swap();
-        if self.map.is(&self.map.header().wide_claims.0, 0, SeqCst) {
+        if self.map.is(wide_claims, 0, SeqCst) {
             return Some(Ticket::new(self, id));
         }
         // A wide claim came meanwhile, and may or may not have seen this one; or damage was found.
@@ -144,19 +151,15 @@ impl Table {
         details.line.store(request.site.line.into(), Relaxed);
     }
 
-    /// With `spin`, outwaits a holder that came the same way, unless a queue forms.
-    #[inline(always)]
-    fn take_gate(&self, id: Id, hash: u64, spin: bool) -> bool {
-        let word = &self.map.gate(hash).word;
+    /// Takes `gate` after a holder that came the same way, if that is soon and no queue forms.
+    #[inline(never)]
+    fn outwait(&self, gate: &Sealed, id: Id) -> bool {
         let mut taken = false;
-        let mut settled = || {
-            let seen = self.map.read(word);
-            taken = seen == 0 && self.map.exchange(word, 0, id, SeqCst);
+        futex::spin_until(|| {
+            let seen = self.map.read(gate);
+            taken = seen == 0 && self.map.exchange(gate, 0, id, SeqCst);
             taken || seen >= CLOSING
-        };
-        if self.map.is(&self.map.header().wide_claims.0, 0, Relaxed) && !settled() && spin {
-            futex::spin_until(settled);
-        }
+        });
         taken
     }
 
