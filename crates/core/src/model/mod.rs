@@ -2,8 +2,10 @@
 //! table and the Lua script to it.
 
 mod drive;
+mod race;
 
 pub use drive::{Subject, drive, names, setting};
+pub use race::race;
 
 use crate::backend::Nesting;
 use crate::claim::{Claim, Relation};

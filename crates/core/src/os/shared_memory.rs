@@ -1,14 +1,14 @@
 //! A mapping that survives the truncation of its file.
 //!
-//! Touching a page that the file no longer has raises `SIGBUS`. The handler here puts a private
-//! page of zeros in its place, so that the loss reads like any other damage. Every other `SIGBUS`
-//! gets the action that it had before.
+//! Touching a page that the file has lost raises `SIGBUS`. The handler here puts a private page of
+//! zeros in its place, and zeroes the mapping's word at [`ALARM`], so that the loss reads like any
+//! other damage. Every other `SIGBUS` goes to the action that it had before.
 
 use std::fs::File;
 use std::io;
 use std::sync::OnceLock;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
 
 use libc::{c_int, c_void, siginfo_t};
 use memmap2::{MmapOptions, MmapRaw};
@@ -16,12 +16,16 @@ use nix::errno::Errno;
 use nix::sys::signal::{self, SaFlags, SigAction, SigHandler, SigSet, Signal::SIGBUS};
 use rustix::mm::{MapFlags, ProtFlags, mmap_anonymous};
 
+/// An offset in every shared file.
+pub(crate) const ALARM: usize = 64;
+
 /// Each is 0, or one mapping: from the top, 40 bits of its address and 23 of its length, both in
 /// `UNIT`s, and `WAS_CUT`. One word, so that the handler never reads half of each of two.
 static SPANS: [AtomicU64; 16384] = [const { AtomicU64::new(0) }; 16384];
 const UNIT: u64 = 4096;
 const WAS_CUT: u64 = 1;
 
+static PAGE_SIZE: AtomicUsize = AtomicUsize::new(0);
 static EARLIER_ACTION: OnceLock<SigAction> = OnceLock::new();
 
 pub(crate) struct SharedMemory {
@@ -30,7 +34,7 @@ pub(crate) struct SharedMemory {
 }
 
 impl SharedMemory {
-    /// Maps the first `size` bytes of `file`.
+    /// Maps the first `size` bytes of `file`, which are more than `ALARM` and a word.
     pub fn map(file: &File, size: u64) -> io::Result<Self> {
         EARLIER_ACTION.get_or_init(install);
         let memory = MmapOptions::new().len(size as usize).map_raw(file)?;
@@ -66,11 +70,12 @@ impl Drop for SharedMemory {
 }
 
 fn install() -> SigAction {
-    // The earlier handler may be one for an overflowed stack.
-    let flags = SaFlags::SA_ONSTACK | SaFlags::SA_RESTART;
+    PAGE_SIZE.store(rustix::param::page_size(), SeqCst);
+    // The earlier handler may be one for an overflowed stack, and this one may itself fault.
+    let flags = SaFlags::SA_ONSTACK | SaFlags::SA_NODEFER | SaFlags::SA_RESTART;
     let action = SigAction::new(SigHandler::SigAction(on_bus_error), flags, SigSet::empty());
     // SAFETY: the handler makes only system calls and atomic accesses, and is in a library that
-    // is never unloaded. It calls the earlier handler only as the kernel would have.
+    // is never unloaded. The earlier handler gets the arguments that its flags ask for.
     unsafe { signal::sigaction(SIGBUS, &action) }.expect("SIGBUS can be caught")
 }
 
@@ -80,20 +85,29 @@ extern "C" fn on_bus_error(number: c_int, info: *mut siginfo_t, context: *mut c_
     // valid address. It is used only if the code says that it is one.
     let (code, address) = unsafe { ((*info).si_code, (*info).si_addr()) };
     if !(code == libc::BUS_ADRERR && replace_page(address)) {
-        let default = SigAction::new(SigHandler::SigDfl, SaFlags::empty(), SigSet::empty());
-        match EARLIER_ACTION.get().unwrap_or(&default).handler() {
-            SigHandler::SigAction(earlier) => earlier(number, info, context),
-            SigHandler::Handler(earlier) => earlier(number),
-            // Only a signal that a process sent can be ignored, and not a fault.
-            SigHandler::SigIgn if code <= 0 => {}
-            _ => {
-                // SAFETY: the default action runs no code of the process.
-                let _ = unsafe { signal::sigaction(SIGBUS, &default) };
-                let _ = signal::raise(SIGBUS);
-            }
-        }
+        pass_on(number, info, context, code <= 0);
     }
     Errno::set_raw(errno);
+}
+
+/// Only a signal that `was_sent` by a process can be ignored, and not a fault.
+fn pass_on(number: c_int, info: *mut siginfo_t, context: *mut c_void, was_sent: bool) {
+    let default = SigAction::new(SigHandler::SigDfl, SaFlags::empty(), SigSet::empty());
+    // SAFETY: the default action runs no code of the process.
+    let reset = || unsafe { signal::sigaction(SIGBUS, &default) }.ok();
+    let earlier = EARLIER_ACTION.get().unwrap_or(&default);
+    if earlier.flags().contains(SaFlags::SA_RESETHAND) {
+        reset();
+    }
+    match earlier.handler() {
+        SigHandler::SigAction(handler) => handler(number, info, context),
+        SigHandler::Handler(handler) => handler(number),
+        SigHandler::SigIgn if was_sent => {}
+        _ => {
+            reset();
+            let _ = signal::raise(SIGBUS);
+        }
+    }
 }
 
 /// Returns false if `address` is in no `SharedMemory`.
@@ -101,11 +115,19 @@ fn replace_page(address: *mut c_void) -> bool {
     let unit = address.addr() as u64 / UNIT;
     let contains = |entry: u64| unit.wrapping_sub(entry >> 24) < (entry >> 1) % (1 << 23);
     let Some(span) = SPANS.iter().find(|span| contains(span.load(SeqCst))) else { return false };
-    span.fetch_or(WAS_CUT, SeqCst);
-    let size = rustix::param::page_size();
+    let start = (span.fetch_or(WAS_CUT, SeqCst) >> 24) * UNIT;
+    let size = PAGE_SIZE.load(SeqCst);
     let page = address.map_addr(|address| address - address % size);
     let (access, flags) = (ProtFlags::READ | ProtFlags::WRITE, MapFlags::PRIVATE | MapFlags::FIXED);
     // SAFETY: the page is part of a mapping that the interrupted code has borrowed, so it stays
     // mapped. It holds only atomics, which another process could have set to zero as well.
-    unsafe { mmap_anonymous(page, size, access, flags) }.is_ok()
+    let is_replaced = unsafe { mmap_anonymous(page, size, access, flags) }.is_ok();
+    // After an I/O error the file keeps the page, and nothing else tells that the two now differ.
+    // SAFETY: the word is aligned and in that mapping. If its page is lost too, the fault comes
+    // here once more, and replaces it.
+    let alarm = unsafe { AtomicU64::from_ptr(address.with_addr(start as usize + ALARM).cast()) };
+    if is_replaced {
+        alarm.store(0, SeqCst);
+    }
+    is_replaced
 }

@@ -4,7 +4,7 @@ use std::process::{Child, Command as Program, Stdio};
 use super::url::Endpoint;
 use super::*;
 use crate::backend::Ticket as _;
-use crate::model::{Subject, drive};
+use crate::model::{Subject, drive, race};
 
 /// A server of the test's own, on a socket. `REDIS_SERVER` names another binary.
 struct Redis {
@@ -149,4 +149,16 @@ impl Subject for Clients<'_> {
 fn the_script_grants_as_the_model_does() {
     let redis = Redis::start();
     drive(300, || Clients { redis: &redis, threads: HashMap::new(), tickets: HashMap::new() });
+}
+
+#[test]
+fn threads_exclude_each_other_in_every_mode() {
+    let (redis, directory) = (Redis::start(), tempfile::tempdir().unwrap());
+    let settings = crate::Settings { table: directory.path().join("table"), ..Default::default() };
+    let make = |name: &str, limits| {
+        let ttl = Duration::from_secs(30);
+        crate::Lock::redis(redis.url.as_bytes(), b"p:", name.as_bytes(), ttl, limits).unwrap()
+    };
+    race(&settings, 100, make, || None);
+    Clients { redis: &redis, threads: HashMap::new(), tickets: HashMap::new() }.assert_empty();
 }

@@ -5,7 +5,6 @@
 
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::ops::ControlFlow::Continue;
-use std::sync::atomic::Ordering::Relaxed;
 
 use super::latch::Latched;
 use super::layout::{Id, state};
@@ -59,8 +58,7 @@ impl Latched<'_> {
                     let _ = self.each_blocker(claim, &|_| true, &mut |holder| {
                         // Of a call and a signal handler's within it, the handler's is the later.
                         let waiters = nested.behind(self.scopes(holder));
-                        let waiter =
-                            waiters.max_by_key(|&id| self.record(id).arrival.load(Relaxed));
+                        let waiter = waiters.max_by_key(|&id| self.arrival(id));
                         blocked.edges.extend(waiter.map(|waiter| Edge { claim, holder, waiter }));
                         Continue::<()>(())
                     });

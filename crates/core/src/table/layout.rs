@@ -2,14 +2,14 @@
 //!
 //! The file is a [`Header`], [`MEMBERS`] [`Member`]s, [`GATES`] [`Gate`]s, and then `capacity`
 //! [`Record`]s and as many [`Details`]. Other processes write all of it at any time, so every
-//! field is atomic and every bit pattern is valid. Those that exclusion rests on are [`Sealed`].
+//! field is atomic and every bit pattern is valid. Those that a grant rests on are [`Sealed`].
 //! `docs/table.md` gives the invariants.
 
 use super::mapping::Mapping;
-use super::seal::Sealed;
+use super::seal::{Long, Sealed};
 use crate::MAX_NAME;
 use crate::os::machine::AtomicU64;
-use crate::os::{Format, Text};
+use crate::os::{ALARM, Format, Text};
 
 pub const FORMAT: Format = Format {
     title: "lock table",
@@ -28,6 +28,7 @@ pub const FIXED_SIZE: usize =
 const _: () = {
     assert!(size_of::<Header>() == 256 && size_of::<Member>() == 128 && size_of::<Gate>() == 16);
     assert!(size_of::<Record>() == 128 && size_of::<Details>() == 1280);
+    assert!(std::mem::offset_of!(Header, wide_claims) == ALARM);
 };
 
 /// The index of a record. Record 0 is never used, and 0 means "none".
@@ -41,8 +42,10 @@ pub struct Line<T>(pub T);
 
 #[repr(C)]
 pub struct Header {
-    /// Magic, version, capacity and a ready flag, which `SharedFile` reads and writes.
-    _fingerprint: Line<[AtomicU64; 3]>,
+    /// Magic, version and capacity, which `SharedFile` reads and writes, as it does `ready`.
+    _fingerprint: [AtomicU64; 2],
+    /// In the low half.
+    pub ready: AtomicU64,
     /// How many wide claims are held or waiting. While there are any, nobody uses the fast path.
     /// A member that finds damage *condemns* the table by breaking this seal.
     pub wide_claims: Line<Sealed>,
@@ -64,7 +67,7 @@ pub struct LatchedFields {
     pub free: Sealed,
     /// The highest record that was ever handed out.
     pub used: Sealed,
-    pub last_arrival: AtomicU64,
+    pub last_arrival: Long,
 }
 
 /// A thread that has the table attached. It holds the kernel's lock on byte `slot` of the file.
@@ -140,7 +143,7 @@ pub struct Record {
     /// The low half of the name's hash, which thus seals the name too.
     pub hash: Sealed,
     /// Unique within the member.
-    pub owner: AtomicU64,
+    pub owner: Long,
     /// When the wait, and then the hold, began, in nanoseconds.
     pub since: AtomicU64,
     pub member: Sealed,
@@ -148,7 +151,7 @@ pub struct Record {
     pub previous: Sealed,
     pub next: Sealed,
     /// The request's place in the order of arrival.
-    pub arrival: AtomicU64,
+    pub arrival: Long,
     /// When the waiter was woken to take a free lock, or 0.
     pub woken: AtomicU64,
     /// The futex that the waiter sleeps on.

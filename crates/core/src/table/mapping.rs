@@ -23,6 +23,7 @@ impl Mapping {
     pub fn prepare(&self) {
         let Header { wide_claims, latched: Line(latched), fence_epoch, .. } = self.header();
         let header = [&latched.latch, &latched.free, &latched.used, fence_epoch, &wide_claims.0];
+        let header = latched.last_arrival.iter().chain(header);
         let members = (0..MEMBERS as u32).map(|slot| &self.member(slot).id);
         let gates = self.gates().iter().flat_map(|gate| [&gate.word, &gate.waiters]);
         let records = (0..self.capacity()).map(|id| self.record(id)).flat_map(|it| {
@@ -30,6 +31,9 @@ impl Mapping {
                 state, leader, sibling, mode, flags, hash, member, previous, next, ..
             } = it;
             [state, leader, sibling, mode, flags, hash, member, previous, next]
+                .into_iter()
+                .chain(&it.owner)
+                .chain(&it.arrival)
         });
         members.chain(gates).chain(records).chain(header).for_each(|word| self.write(word, 0));
     }

@@ -25,6 +25,8 @@ pub fn join(mapping: &Mapping, locks: &PrivateFd) -> io::Result<(u32, u32)> {
     let first = mapping.header().next_slot.load(Relaxed) as u32 % slots;
     for slot in (first..slots).chain(0..first) {
         if range_lock::set(locks, Set::Write, slot.into())? {
+            // Whoever would set the table up anew sees this lock, or this sees its cause.
+            mapping.verify(mapping.header().ready.load(SeqCst) as u32 == 1);
             let member = mapping.member(slot);
             let previous = mapping.read_with(&member.id, SeqCst);
             let id = (previous / slots % (GENERATIONS - 1) + 1) * slots + slot;

@@ -144,7 +144,7 @@ impl Table {
         self.map.write(&record.mode, claim.mode.0);
         self.map.write(&record.flags, flags);
         self.map.write(&record.hash, claim.hash as u32);
-        record.owner.store(request.owner, Relaxed);
+        self.map.write_long(&record.owner, request.owner);
         record.since.store(now, Relaxed);
         details.name.store(&claim.name);
         details.file.store(request.site.file);

@@ -21,8 +21,8 @@ impl Latched<'_> {
     /// Lists this member's filled `records` as one waiting request, and returns its leader.
     pub(super) fn enqueue(&self, records: &[Id], insists: bool) -> Id {
         let leader = records[0];
-        let arrival = self.fields().last_arrival.load(Relaxed).wrapping_add(1);
-        self.fields().last_arrival.store(arrival, Relaxed);
+        let arrival = self.read_long(&self.fields().last_arrival).wrapping_add(1);
+        self.write_long(&self.fields().last_arrival, arrival);
         for (at, &id) in records.iter().enumerate() {
             let record = self.record(id);
             self.verify(
@@ -30,7 +30,7 @@ impl Latched<'_> {
             );
             self.write(&record.leader, leader);
             self.write(&record.sibling, records.get(at + 1).copied().unwrap_or(0));
-            record.arrival.store(arrival, Relaxed);
+            self.write_long(&record.arrival, arrival);
             record.woken.store(0, Relaxed);
             record.bell.store(bell::AWAKE, Relaxed);
             self.set(id, flag::INSISTS, insists);

@@ -1,7 +1,5 @@
 //! A record's sealed fields, by its id.
 
-use std::sync::atomic::Ordering::Relaxed;
-
 use smallvec::SmallVec;
 
 use super::layout::{Gate, Id, Scope, flag};
@@ -27,6 +25,11 @@ impl Mapping {
     #[inline]
     pub fn hash(&self, id: Id) -> u32 {
         self.read(&self.record(id).hash)
+    }
+
+    #[inline]
+    pub fn arrival(&self, id: Id) -> u64 {
+        self.read_long(&self.record(id).arrival)
     }
 
     /// The gate of the record's name.
@@ -61,7 +64,7 @@ impl Mapping {
     pub fn scopes(&self, holder: Id) -> [Scope; 2] {
         let record = self.record(holder);
         let member = self.read(&record.member);
-        [(member, Some(record.owner.load(Relaxed))), (member, None)]
+        [(member, Some(self.read_long(&record.owner))), (member, None)]
     }
 
     /// The holds that cannot end while this `NESTED` request waits.

@@ -5,7 +5,7 @@
 //! anywhere: the latch then names the dead repairer, and the next member starts over.
 
 use std::collections::HashMap;
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::Ordering::SeqCst;
 
 use super::latch::Latched;
 use super::layout::{CLOSED, CLOSING, Id, flag, state};
@@ -66,7 +66,8 @@ impl Latched<'_> {
             }
         }
         let mut listed = self.rebuild_free_list();
-        listed.sort_by_key(|&(id, _)| self.record(id).arrival.load(Relaxed));
+        // Each key is read once: a sort panics if they change under it.
+        listed.sort_by_cached_key(|&(id, _)| self.arrival(id));
         for &(id, state) in &listed {
             self.verify(self.is_whole(id) && self.read(&self.gate_of(id).word) >= CLOSED);
             self.append(self.gate_of(id).list(state), id);

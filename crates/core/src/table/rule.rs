@@ -3,7 +3,6 @@
 use std::cell::{OnceCell, RefCell};
 use std::collections::{HashMap, HashSet};
 use std::ops::ControlFlow::{self, Break, Continue};
-use std::sync::atomic::Ordering::Relaxed;
 
 use smallvec::SmallVec;
 
@@ -99,10 +98,8 @@ impl Latched<'_> {
         passes: &impl Fn(Id) -> bool,
         visit: &mut impl FnMut(Id) -> ControlFlow<T>,
     ) -> ControlFlow<T> {
-        let (mode, request) = (self.mode(claim), self.leader_of(claim));
-        let arrival = self.record(request).arrival.load(Relaxed);
-        // One number for each request, so that no damage to it can make two wait for each other.
-        let is_earlier = |id| self.record(self.leader_of(id)).arrival.load(Relaxed) < arrival;
+        let mode = self.mode(claim);
+        let is_earlier = |id| self.arrival(id) < self.arrival(claim);
         let mut counted = SmallVec::<[Id; 8]>::new();
         for state in [state::HELD, state::WAITING] {
             let mut meet = |id| {
@@ -189,17 +186,16 @@ impl Latched<'_> {
         let mut latest = HashMap::new();
         while let Some(request) = pending.pop() {
             for claim in self.claims(request) {
-                let record = self.record(claim);
                 let like = (
                     self.details(claim).name.load(),
                     self.mode(claim),
                     self.has(claim, flag::WIDE),
                 );
                 let searched = latest.entry(like).or_insert(0);
-                if *searched >= record.arrival.load(Relaxed) {
+                if *searched >= self.arrival(claim) {
                     continue;
                 }
-                *searched = record.arrival.load(Relaxed);
+                *searched = self.arrival(claim);
                 let found = self.each_blocker(claim, &|_| false, &mut |other| {
                     let (holds, scopes) = (self.state(other) == state::HELD, self.scopes(other));
                     if held_up.contains(&other) || (holds && scopes.contains(&owner)) {

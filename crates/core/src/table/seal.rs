@@ -17,6 +17,9 @@ const SALT: u64 = 0xba70_4c52;
 #[repr(transparent)]
 pub struct Sealed(pub AtomicU64);
 
+/// A number of 64 bits, low half first. Only the latch, or a record's gate, makes it one value.
+pub type Long = [Sealed; 2];
+
 impl Mapping {
     #[inline(always)]
     pub fn seal(&self, word: &Sealed, value: u32) -> u64 {
@@ -55,6 +58,19 @@ impl Mapping {
     #[inline(always)]
     pub fn write_with(&self, word: &Sealed, value: u32, order: Ordering) {
         word.0.store(self.seal(word, value), order);
+    }
+
+    #[inline(always)]
+    pub fn read_long(&self, [low, high]: &Long) -> u64 {
+        u64::from(self.read(high)) << 32 | u64::from(self.read(low))
+    }
+
+    /// A counter whose writer is killed between the halves has still grown.
+    #[inline(always)]
+    pub fn write_long(&self, [low, high]: &Long, value: u64) {
+        self.write(high, (value >> 32) as u32);
+        compiler_fence(Release);
+        self.write(low, value as u32);
     }
 
     /// A store that repair relies on: a process killed here has made all earlier stores and no later.

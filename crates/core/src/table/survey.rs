@@ -47,7 +47,7 @@ impl Mapping {
         let leader = if self.state(id) == state::FOLLOWER { self.leader_of(id) } else { id };
         let request = self.record(leader);
         match self.read_with(&request.state, Acquire) {
-            state::WAITING => Some((leader, false, request.arrival.load(Relaxed))),
+            state::WAITING => Some((leader, false, self.arrival(leader))),
             state::SPARE if self.read_with(&self.gate_of(id).word, Acquire) & !CLOSING != id => {
                 None
             }

@@ -1,6 +1,8 @@
-use proptest::prelude::*;
+use fastrand::Rng;
+use proptest::prelude::{any, prop_assert_eq, proptest};
 
 use super::*;
+use crate::model::setting;
 
 fn parse(url: &str) -> Endpoint {
     Endpoint::parse(url.as_bytes()).unwrap_or_else(|error| panic!("{url}: {error}"))
@@ -63,14 +65,77 @@ fn a_malformed_url_gets_its_cause_and_keeps_its_secret() {
     }
 }
 
-proptest! {
-    #[test]
-    fn no_text_breaks_the_parser(url in r"(rediss?(\+sentinel)?|unix):/{0,3}([a-c0-9é%@:/?&=,.#\[\]]|timeout=|db=|\PC){0,30}") {
-        if let Ok(endpoint) = Endpoint::parse(url.as_bytes()) {
-            prop_assert!(!endpoint.addresses.is_empty());
+const SAMPLES: [&str; 6] = [
+    "redis://shop:p%40ss@cache.local:6380/3?timeout=0.5&replicas=1",
+    "rediss://[::1]:6379?cafile=/ca.pem&verify_peer=0&peer_name=x",
+    "redis+sentinel://a,b:26380/shop/2?sentinel_password=x",
+    "valkey+cluster://a:7000, [::1]:7001",
+    "unix:///run/r.sock?db=1&auth=x",
+    " tcp://:pw@127.0.0.1/\r\n",
+];
+const PIECES: [&str; 14] = [
+    "%",
+    "%4",
+    "%ff",
+    "%00",
+    "é",
+    "İ",
+    "\u{2003}",
+    "://",
+    "NaN",
+    "1e400",
+    "-1",
+    "4294967296",
+    "+unix",
+    "[::]",
+];
+
+/// A valid URL after a few cuts, repeats and insertions.
+fn mangled(rng: &mut Rng) -> Vec<u8> {
+    let mut url = Vec::from(rng.choice(SAMPLES).unwrap());
+    for _ in 0..rng.u8(1..6) {
+        let start = rng.usize(..=url.len());
+        let end = url.len().min(start + rng.usize(..8));
+        let inserted = match rng.u8(..7) {
+            0 => Vec::new(),
+            1 => vec![rng.u8(..)],
+            2 => vec![rng.choice(*b":/@?&=,.#[]+ \n\0").unwrap()],
+            3 => rng.choice(PIECES).unwrap().into(),
+            4 => format!("{}{}=", rng.choice(['?', '&']).unwrap(), rng.choice(OPTIONS).unwrap())
+                .into(),
+            5 => url[start..end].repeat(1 << rng.u8(..9)),
+            _ => url[rng.usize(..=start)..start].into(),
+        };
+        url.splice(start..if rng.bool() { start } else { end }, inserted);
+    }
+    url
+}
+
+#[test]
+fn no_bytes_break_the_parser_or_reach_its_messages() {
+    let (first, cases) = (setting("BATON_SEED", 0), 100 * setting("BATON_CASES", 300));
+    let (mut accepted, mut messages) = (0, std::collections::HashSet::new());
+    for seed in first..first + cases {
+        let url = mangled(&mut Rng::with_seed(seed));
+        let parsed = std::panic::catch_unwind(|| Endpoint::parse(&url).map(|it| it.addresses));
+        match parsed.unwrap_or_else(|_| panic!("Replay with BATON_SEED={seed} BATON_CASES=1")) {
+            Ok(addresses) => {
+                let shown = Vec::from_iter(addresses.iter().map(Address::to_string)).join(",");
+                assert!(!shown.is_empty() && !shown.contains(char::is_control), "seed {seed}");
+                accepted += 1;
+            }
+            Err(error) => _ = messages.insert(error.to_string()),
         }
     }
+    // Messages that quoted any of the URL would be far more.
+    assert!(accepted > 0 && messages.len() < 30, "{messages:?}");
+    println!(
+        "{cases} URLs: {accepted} accepted, the others refused with {} messages",
+        messages.len()
+    );
+}
 
+proptest! {
     #[test]
     fn any_encoded_password_comes_out_whole(password in proptest::collection::vec(any::<u8>(), 1..40)) {
         let encoded = percent_encoding::percent_encode(&password, percent_encoding::NON_ALPHANUMERIC);

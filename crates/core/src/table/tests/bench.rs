@@ -1,5 +1,5 @@
 //! A machine with real memory, whose clock moves only when somebody sleeps, and which can kill
-//! its process after a given number of changes to that memory.
+//! its process after a given number of changes to that memory, or interrupt it at an access.
 
 use std::cell::Cell;
 use std::sync::atomic::Ordering::{self, Relaxed};
@@ -11,11 +11,32 @@ pub struct Bench {
     pub clock: Cell<u64>,
     /// The process dies with the change that brings this to 0.
     pub fuse: Cell<u64>,
+    accesses: Cell<u64>,
+    interruption: Cell<Option<Box<dyn FnOnce()>>>,
 }
 
 impl Bench {
     pub fn install() -> &'static Self {
-        machine::install(Self { clock: (1 << 40).into(), fuse: u64::MAX.into() })
+        let (accesses, interruption) = Default::default();
+        machine::install(Self {
+            clock: (1 << 40).into(),
+            fuse: u64::MAX.into(),
+            accesses,
+            interruption,
+        })
+    }
+
+    /// Runs `work` once, when `accesses` more have been made.
+    pub fn interrupt(&self, accesses: u64, work: impl FnOnce() + 'static) {
+        self.accesses.set(accesses);
+        self.interruption.set(Some(Box::new(work)));
+    }
+
+    fn access(&self) {
+        match self.accesses.get() {
+            0 => self.interruption.take().map_or((), |work| work()),
+            left => self.accesses.set(left - 1),
+        }
     }
 
     pub fn pass(&self, time: Duration) {
@@ -32,16 +53,19 @@ impl Bench {
 
 impl Machine for Bench {
     fn load(&self, word: Word, order: Ordering) -> u64 {
+        self.access();
         word.load(order)
     }
 
     fn store(&self, word: Word, value: u64, order: Ordering) {
+        self.access();
         let old = word.load(Relaxed);
         word.store(value, order);
         self.note(old, value);
     }
 
     fn update(&self, word: Word, orders: [Ordering; 2], change: Change) -> Result<u64, u64> {
+        self.access();
         change.apply(word, orders).inspect(|&old| self.note(old, word.load(Relaxed)))
     }
 

@@ -2,6 +2,7 @@
 
 use std::io::{Read, Write};
 use std::os::unix::net::UnixStream;
+use std::sync::{Once, OnceLock};
 
 /// A child that uses more seconds of CPU than this hangs.
 const CPU_LIMIT: u64 = 600;
@@ -42,9 +43,20 @@ fn exit(status: libc::c_int) -> ! {
 impl Child {
     /// A panic in `work` ends the child at once, and its message is sent down the line.
     pub fn fork(work: impl FnOnce(&mut Line)) -> Self {
+        // Not set in the child, which would wait for ever if another test was panicking at the fork.
+        static HOOK: Once = Once::new();
+        static COMPLAINTS: OnceLock<UnixStream> = OnceLock::new();
         // No child of another test must get the child's end, or it would outlast the child.
         static FORKING: std::sync::Mutex<()> = std::sync::Mutex::new(());
         let forking = FORKING.lock();
+        HOOK.call_once(|| {
+            let usual = std::panic::take_hook();
+            std::panic::set_hook(Box::new(move |panic| {
+                let Some(mut line) = COMPLAINTS.get() else { return usual(panic) };
+                let _ = write!(line, "{panic}");
+                exit(1)
+            }));
+        });
         let (ours, theirs) = UnixStream::pair().unwrap();
         // SAFETY: the child runs only `work`, and never returns. The C library keeps its
         // allocator usable over a fork, and the code under test is made to be forked.
@@ -58,11 +70,7 @@ impl Child {
         rustix::process::set_parent_process_death_signal(Some(rustix::process::Signal::KILL))
             .unwrap();
         limit_cpu(CPU_LIMIT);
-        let complaints = theirs.try_clone().unwrap();
-        std::panic::set_hook(Box::new(move |panic| {
-            let _ = write!(&complaints, "{panic}");
-            exit(1)
-        }));
+        COMPLAINTS.set(theirs.try_clone().unwrap()).unwrap();
         let mut line = Line(theirs);
         work(&mut line);
         exit(0)

@@ -3,6 +3,7 @@
 use std::os::unix::fs::FileExt;
 
 use super::super::layout::CLOSED;
+use super::bench::Bench;
 use super::*;
 
 fn try_once(table: &Rc<Table>, text: &str) -> Result<Entry<Ticket>> {
@@ -52,11 +53,11 @@ fn no_change_to_one_bit_of_a_fast_hold_admits_another() {
     let id = map.read(&gate.word);
     let parts = [
         (map.offset_of(gate), 16),
-        (map.offset_of(map.record(id)), 112),
+        (map.offset_of(map.record(id)), 128),
         (map.offset_of(&map.details(id).name), 16),
         (map.offset_of(map.member(holder.me)), 16),
         (64, 8),
-        (128, 40),
+        (128, 48),
     ];
     let (whole, mut rng) = (std::fs::read(&settings.table).unwrap(), fastrand::Rng::with_seed(0));
     for at in parts.into_iter().flat_map(|(start, length)| start..start + length) {
@@ -68,6 +69,43 @@ fn no_change_to_one_bit_of_a_fast_hold_admits_another() {
             file.write_all_at(&whole, 0).unwrap();
         }
     }
+}
+
+/// `other` keeps `owner` from `b`: by holding it, which is a deadlock, or by waiting ahead.
+#[test]
+fn no_spoilt_word_hides_that_a_wait_is_for_the_own_hold() {
+    let bench = Bench::install();
+    let ask = |table: &Rc<Table>, text| {
+        let claims = claims(text);
+        let request = Request { owner: 7, nesting: Nesting::Owner, ..request(&claims) };
+        table.enter(&request, true, 0).map(|entry| match entry {
+            Entry::Granted(ticket) | Entry::Queued(ticket) => ticket,
+            Entry::Busy => unreachable!(),
+        })
+    };
+    let first_record = layout::FIXED_SIZE as u64 + 128;
+    for at in (128..176).chain(first_record..first_record + 3 * 128).step_by(8) {
+        for (texts, byte) in [(&["b", "a"][..], 0), (&["a b"], 0), (&["a b"], 0xff)] {
+            let (_directory, settings) = settings();
+            let [owner, other] = [(); 2].map(|()| Table::attach(&settings).unwrap());
+            let _held = ask(&owner, "a");
+            let _others = Vec::from_iter(texts.iter().map(|text| ask(&other, text)));
+            open(&settings.table).write_all_at(&[byte; 8], at).unwrap();
+            let Ok(mut asking) = ask(&owner, "b") else { continue };
+            bench.pass(20 * MILLISECOND);
+            let ends = (0..2).any(|_| asking.last_look().unwrap_or(true));
+            assert!(ends, "{texts:?}, with {byte} at {at}");
+        }
+    }
+}
+
+#[test]
+fn a_member_does_not_join_a_table_that_another_may_be_setting_up() {
+    let (_directory, settings) = settings();
+    drop(Table::attach(&settings).unwrap());
+    let file = open(&settings.table);
+    Bench::install().interrupt(0, move || file.write_all_at(&[0; 4], 16).unwrap());
+    assert_damaged(Table::attach(&settings));
 }
 
 /// These have valid seals, as words from an earlier state of the table would.

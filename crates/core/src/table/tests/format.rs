@@ -23,11 +23,11 @@ fn the_fields_are_where_version_2_has_them() {
     assert_eq!(offsets!(Gate: word, waiters), [0, 8]);
     assert_eq!(
         offsets!(Record: state, leader, sibling, mode, flags, hash, owner, since),
-        [0, 8, 16, 24, 32, 40, 48, 56]
+        [0, 8, 16, 24, 32, 40, 48, 64]
     );
     assert_eq!(
         offsets!(Record: member, previous, next, arrival, woken, bell),
-        [64, 72, 80, 88, 96, 104]
+        [72, 80, 88, 96, 112, 120]
     );
     assert_eq!(offsets!(Details: line, file, name), [0, 8, 248]);
 }

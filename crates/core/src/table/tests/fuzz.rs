@@ -25,11 +25,11 @@ const REQUESTS: [&str; 12] =
 
 /// Offsets in the file of the 32-bit halves of every word in use.
 fn targets(map: &Mapping) -> Vec<u64> {
-    let mut parts = vec![(0, 24), (64, 8), (128, 40), (192, 24)];
+    let mut parts = vec![(0, 24), (64, 8), (128, 48), (192, 24)];
     parts.extend((0..8).map(|slot| (map.offset_of(map.member(slot)), 48)));
     for id in map.ids() {
         let details = map.details(id);
-        parts.extend([(map.offset_of(map.record(id)), 112), (map.offset_of(details), 16)]);
+        parts.extend([(map.offset_of(map.record(id)), 128), (map.offset_of(details), 16)]);
         parts.extend([(map.offset_of(&details.name), 16), (map.offset_of(map.gate_of(id)), 16)]);
     }
     parts.into_iter().flat_map(|(start, length)| (start..start + length).step_by(4)).collect()
@@ -152,13 +152,15 @@ impl Users<'_> {
     }
 }
 
-/// `harm` gets the file and the offsets of its words in use.
+/// `harm` gets the file and the offsets of its words in use. It comes between acts or within one.
 fn use_damaged_table(settings: &Settings, rng: &mut Rng, harm: fn(&File, &[u64], &mut Rng)) -> u64 {
     let (bench, (actors, holders)) = (Bench::install(), Default::default());
     let mut users = Users { settings, bench, actors, holders, outcome: HARMLESS };
     (0..rng.u8(4..30)).for_each(|_| users.act(rng, true));
     let targets = targets(&Table::attach(settings).unwrap().map);
-    harm(&open(&settings.table), &targets, rng);
+    let (file, mut own_rng) = (open(&settings.table), rng.fork());
+    let accesses = if rng.bool() { 0 } else { rng.u64(..1500) };
+    bench.interrupt(accesses, move || harm(&file, &targets, &mut own_rng));
     (0..60).for_each(|_| users.act(rng, false));
     users.drain();
     // Last, as it reads every record and would find the damage for the others.

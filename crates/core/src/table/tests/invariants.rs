@@ -40,7 +40,7 @@ pub fn assert_invariants(map: &Mapping) {
         let gate = &map.gates()[at];
         let listed = [state::HELD, state::WAITING].map(|state| {
             let mut found = ring(map, map.first(gate.list(state)));
-            let arrival = |&id: &Id| map.record(id).arrival.load(Relaxed);
+            let arrival = |&id: &Id| map.arrival(id);
             assert!(state == state::HELD || found.is_sorted_by_key(arrival), "order: {found:?}");
             let mut expected = lists.remove(&(at, state)).unwrap_or_default();
             found.sort();

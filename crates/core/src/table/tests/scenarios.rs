@@ -18,6 +18,7 @@ pub enum Act {
     Nest(&'static str),
     Try(&'static str),
     Look(&'static str),
+    Fence(&'static str),
     Leave(&'static str),
     /// Leaves while the latch cannot be had.
     Abandon(&'static str),
@@ -43,6 +44,8 @@ pub fn written() -> Vec<(&'static str, Script)> {
     let scripts = [
         ("fast path", vec![(V, Ask("a")), (V, Leave("a")), (V, Ask("b")), (1, Try("b")),
             (1, Leave("b")), (V, Leave("b")), (V, Ask("b")), (V, Leave("b")), (1, Ask("b"))]),
+        ("fences", vec![(V, Ask("a")), (V, Fence("a")), (V, Leave("a")), (1, Ask("a")),
+            (1, Look("a")), (1, Fence("a"))]),
         ("closing a gate", vec![(1, Ask("a")), (1, Leave("a")), (1, Ask("a")), (V, Try("a")),
             (2, Ask("a")), (V, Inspect("a"))]),
         ("queueing", vec![(1, Ask("a")), (2, Rush("a")), (V, Ask("a")), (3, Ask("a")),

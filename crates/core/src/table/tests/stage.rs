@@ -49,6 +49,7 @@ impl Actor {
                 Some(granted) => return Ok(if granted? { GRANTED } else { DONE }),
                 None => {}
             },
+            Act::Fence(text) => _ = self.tickets.get_mut(text).unwrap().fence()?,
             Act::Leave(text) => self.tickets.remove(text).map_or(Ok(()), |mut it| it.leave())?,
             Act::Abandon(text) => {
                 let stopped = Table::attach(settings)?;
