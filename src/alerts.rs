@@ -1,21 +1,21 @@
 //! Delivers the core's alerts to the listener of `Monitor::onAlert()`, or else to the error log.
 
-use std::cell::{Cell, RefCell};
+use std::cell::Cell;
 
 use baton_core::monitor::{self, Alert};
 use ext_php_rs::types::Zval;
 
 use crate::classes::monitor::alert_object;
-use crate::zend::{self, Callable, Flow, Stop};
+use crate::zend::{self, Callable, Flow, Slot, Stop};
 
 thread_local! {
-    static LISTENER: RefCell<Option<Zval>> = const { RefCell::new(None) };
+    static LISTENER: Slot = const { Slot::new() };
     /// What the listener's own locks raise goes to the log, lest it call itself without end.
     static IS_LISTENING: Cell<bool> = const { Cell::new(false) };
 }
 
 pub fn replace_listener(listener: Option<Zval>) -> Option<Zval> {
-    LISTENER.replace(listener)
+    LISTENER.with(|slot| slot.replace(listener))
 }
 
 /// Fails only if the listener ends the script. A pending exception stays pending.
@@ -28,9 +28,7 @@ pub fn deliver() -> Flow {
 fn deliver_now() -> Flow {
     monitor::take_alerts().iter().try_for_each(|alert| {
         let may_call = !IS_LISTENING.get() && !zend::is_exiting();
-        match LISTENER
-            .with_borrow(|listener| listener.as_ref().filter(|_| may_call).map(Zval::shallow_clone))
-        {
+        match may_call.then(|| LISTENER.with(Slot::get)).flatten() {
             Some(listener) => zend::aside(|| tell(listener, alert)),
             None => zend::log(&format!("Baton: {}", alert.message)),
         }

@@ -1,22 +1,22 @@
 //! The running PHP code, as the core sees it.
 
-use std::cell::{Cell, RefCell};
+use std::cell::Cell;
 use std::time::Duration;
 
 use baton_core::{Error, Kind, Site};
 use ext_php_rs::types::Zval;
 
 use crate::classes::exceptions;
-use crate::zend::{self, Call, Callable, Flow, Stop, owner};
+use crate::zend::{self, Call, Callable, Flow, Slot, Stop, owner};
 use crate::{alerts, ini};
 
 thread_local! {
     /// The closure given to `suspendWith()`.
-    static SLEEP: RefCell<Option<Zval>> = const { RefCell::new(None) };
+    static SLEEP: Slot = const { Slot::new() };
 }
 
 pub fn replace_sleep(sleep: Option<Zval>) -> Option<Zval> {
-    SLEEP.replace(sleep)
+    SLEEP.with(|slot| slot.replace(sleep))
 }
 
 pub struct Caller<'a> {
@@ -60,14 +60,11 @@ impl baton_core::Caller for Caller<'_> {
     }
 
     fn can_suspend(&self) -> bool {
-        self.owner != owner::REQUEST && SLEEP.with_borrow(Option::is_some) && owner::may_switch()
+        self.owner != owner::REQUEST && SLEEP.with(Slot::is_filled) && owner::may_switch()
     }
 
     fn suspend(&self, time: Duration) -> baton_core::Result<()> {
-        // A reference of its own, for the closure may be replaced while it sleeps.
-        let Some(sleep) = SLEEP.with_borrow(|sleep| sleep.as_ref().map(Zval::shallow_clone)) else {
-            return Ok(());
-        };
+        let Some(sleep) = SLEEP.with(Slot::get) else { return Ok(()) };
         let nap = || {
             zend::is_true(
                 Callable::resolve(&sleep, 1)?.call(Some(&zend::value(time.as_secs_f64())?))?,

@@ -11,6 +11,7 @@ use BatonTests\Support\TestCase;
 use function BatonTests\Support\asStranger;
 use function BatonTests\Support\isFree;
 use function BatonTests\Support\say;
+use function BatonTests\Support\thrown;
 
 /** Misuse at the worst moment. BoundaryTest has the plain cases. */
 final class MisuseTest extends TestCase
@@ -65,6 +66,49 @@ final class MisuseTest extends TestCase
             $child->signal(SIGUSR1);
         }
         self::assertSame([true, true], $child->next());
+    }
+
+    /**
+     * PHP cannot run a destructor that late, and ends with a fatal error that skips the hooks of extensions.
+     *
+     * @testWith ["Baton\\suspendWith"]
+     *           ["Baton\\Monitor::onAlert"]
+     */
+    public function testClosureThatASessionHandlerLeavesBehindCausesNoCrash($keep)
+    {
+        self::needs(extension_loaded('session'), 'a PHP with sessions');
+        $child = $this->spawn(function () use ($keep) {
+            $write = function () use ($keep) {
+                $guard = (new Mutex('session'))->acquire();
+                $keep(fn () => $guard);
+                say('written');
+                return true;
+            };
+            $yes = fn () => true;
+            @session_set_save_handler($yes, $yes, fn () => '', $write, $yes, $yes);
+            session_start();
+            $_SESSION['changed'] = true;
+        });
+        self::assertSame('written', $child->next());
+        self::assertGreaterThanOrEqual(0, $child->wait(), $child->log());
+        self::assertTrue(isFree(new Mutex('session')));
+    }
+
+    /**
+     * @testWith ["32K"]
+     *           ["64K"]
+     */
+    public function testEndlessNestingInAFiberWithASmallStackIsAnError($size)
+    {
+        self::needs(PHP_VERSION_ID < 80300, 'a PHP before 8.3, which leaves the check to Baton');
+        $child = $this->spawn(function () {
+            $nest = function () use (&$nest) {
+                (new Mutex('deep'))->synchronized($nest);
+            };
+            (new \Fiber(fn () => say(thrown($nest)->getMessage())))->start();
+            $nest = null;
+        }, ['fiber.stack_size' => $size]);
+        self::assertStringContainsString('nested too deeply', $child->next());
     }
 
     public function testObjectsMadeWithoutAConstructorRefuseEveryMethod()

@@ -10,6 +10,7 @@ mod class;
 pub mod module;
 mod object;
 pub mod owner;
+mod slot;
 mod stream;
 mod sys;
 mod values;
@@ -26,6 +27,7 @@ pub use call::Call;
 pub use callable::Callable;
 pub use class::{Class, Method, Parameter, logic_exception, runtime_exception};
 pub use object::Object;
+pub use slot::Slot;
 pub use stream::{Stream, absolute_path};
 pub use values::{array, is_true, list, string, value};
 

@@ -2,12 +2,11 @@
 
 use std::cell::Cell;
 use std::ffi::c_void;
-
 use std::ptr;
 
 use ext_php_rs::types::Zval;
 
-use super::{Flow, protect, sys};
+use super::{Flow, Slot, protect, sys};
 
 /// The owner outside any Fiber or coroutine.
 pub const REQUEST: u64 = 0;
@@ -15,7 +14,7 @@ pub const REQUEST: u64 = 0;
 thread_local! {
     static MAIN_STACK: Cell<*const c_void> = const { Cell::new(ptr::null()) };
     /// The WeakMap of the Fibers' numbers.
-    static FIBERS: Cell<Zval> = Cell::default();
+    static FIBERS: Slot = const { Slot::new() };
     static LAST_FIBER: Cell<u32> = const { Cell::new(0) };
 }
 
@@ -24,8 +23,8 @@ pub(super) fn begin_request() {
 }
 
 /// The map, for the end of the request to dispose of.
-pub(super) fn take_fibers() -> Zval {
-    FIBERS.take()
+pub(super) fn take_fibers() -> Option<Zval> {
+    FIBERS.with(|slot| slot.replace(None))
 }
 
 #[inline]
@@ -36,12 +35,12 @@ pub fn current() -> Flow<u64> {
 
 /// Odd for a Fiber or a Swoole coroutine. Any other coroutine is known by its stack's address.
 fn on_own_stack(stack: *const c_void) -> Flow<u64> {
-    let (mut fibers, unused) = (FIBERS.take(), LAST_FIBER.get() % u32::MAX + 1);
+    let (mut fibers, unused) = (take_fibers().unwrap_or_default(), LAST_FIBER.get() % u32::MAX + 1);
     // SAFETY: `fibers` is null or this request's map.
     let numbers = protect(|| unsafe {
         (sys::baton_fiber_number(&raw mut fibers, unused.into()), sys::baton_coroutine_number())
     });
-    FIBERS.set(fibers);
+    FIBERS.with(|slot| slot.replace(Some(fibers)));
     let (fiber, coroutine) = numbers?;
     if fiber == i64::from(unused) {
         LAST_FIBER.set(unused);

@@ -59,7 +59,7 @@ static zend_never_inline bool is_stack_exhausted(void)
 		pthread_attr_destroy(&attributes);
 	}
 	const stack *own = EG(active_fiber) ? (stack *) EG(active_fiber)->context.stack : &of_thread;
-	return (uintptr_t) __builtin_frame_address(0) - (uintptr_t) own->lowest < MIN(128 * 1024, own->size / 4);
+	return (uintptr_t) __builtin_frame_address(0) - (uintptr_t) own->lowest < MIN(128 * 1024, own->size / 2);
 #else
 	return false;
 #endif
@@ -139,7 +139,8 @@ enum { BATON_RETURNED, BATON_THREW, BATON_BAILED_OUT };
 uint32_t baton_call(zval *callable, zval *argument, zval *result)
 {
 	bool finished;
-	if (EXPECTED(!EG(vm_stack)->prev)) {
+	/* A Fiber's C stack may be so small that it ends before the first page of its VM stack. */
+	if (EXPECTED(!EG(vm_stack)->prev && (!EG(active_fiber) || !is_stack_exhausted()))) {
 		finished = call_on_stack(callable, argument, result);
 	} else {
 		/* Deep in a recursion, the frame goes on the heap to spare the C stack. */
