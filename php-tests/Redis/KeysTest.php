@@ -10,6 +10,7 @@ use BatonTests\Support\Place;
 use BatonTests\Support\Process;
 use BatonTests\Support\Redis;
 use BatonTests\Support\TestCase;
+use BatonTests\Torture\Progress;
 
 use function Baton\all;
 use function BatonTests\Support\entries;
@@ -212,12 +213,16 @@ final class KeysTest extends TestCase
             for ($i = 0; $i < $count; $i++) {
                 $at->lock("n$i")->synchronized('time');
                 $before = $i > ( $count / 2 ) ? $before : $memory();
+                $i % 10000 || say($i);
             }
             unset($guards);
             say([entries('/proc/self/task'), $memory() - $before]);
             hear();
         });
-        [$threads, $grownPages] = $child->next(600);
+        for ($progress = new Progress('names'); is_int($said = $child->next(120));) {
+            getenv('BATON_NAMES') && $progress->show($said / $count, number_format($said) . ' names');
+        }
+        [$threads, $grownPages] = $said;
         self::assertSame([2, [], '3'], [
             $threads,
             $this->redis->call('KEYS', '*'),

@@ -16,7 +16,6 @@ use function BatonTests\Support\increment;
 use function BatonTests\Support\isFree;
 use function BatonTests\Support\thrown;
 use function BatonTests\Support\until;
-use function BatonTests\Support\waiting;
 
 /** Replicas, Sentinel and Cluster. */
 final class ReplicationTest extends TestCase
@@ -70,9 +69,12 @@ final class ReplicationTest extends TestCase
         $first = $this->waiter($at->lock(), fn () => $at->lock());
         $second = $this->waiter($at->lock(), fn () => $at->lock());
         $failOver();
-        $state = fn () => thrown(fn () => $at->lock()->synchronized('time', 0))?->getMessage();
-        thrown(fn () => until(fn () => waiting($at->lock()) === 2, patience: 15));
-        self::assertMatchesRegularExpression("/pid $holder->pid .*, 2 waiting/", (string) $state());
+        $expected = "/pid $holder->pid .*, 2 waiting/";
+        $isBack = function () use ($at, $expected, &$state) {
+            return preg_match($expected, $state = (string) thrown(fn () => $at->lock()->synchronized('time', 0)));
+        };
+        thrown(fn () => until($isBack, patience: 15));
+        self::assertMatchesRegularExpression($expected, $state);
         self::assertTrue($first->isSilent(1.0) && $second->isSilent(0));
         self::release($holder);
         self::assertSame('in', $first->next());
@@ -88,7 +90,7 @@ final class ReplicationTest extends TestCase
     {
         $servers = ( new Sentinel(downAfter: 1000) )->awaitQuorum();
         $this->assertSurvives(
-            new Place('redis', $servers->url()),
+            new Place('redis', $servers->url(), ['timeout' => 120, 'ttl' => 120]),
             function () use ($servers, $crashes) {
                 $old = $servers->primary();
                 $crashes

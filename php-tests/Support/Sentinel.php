@@ -15,6 +15,9 @@ final class Sentinel
         $config = "sentinel monitor shop 127.0.0.1 $primary->port 2\n"
             . "sentinel down-after-milliseconds shop $downAfter\nsentinel failover-timeout shop 2000";
         $this->sentinels = array_map(fn () => new Redis($config, isSentinel: true), range(1, 3));
+        // One that is starved of CPU for 2 s would do nothing for 30, and then find the replica too stale.
+        // Before Redis 7 it cannot be told not to.
+        array_map(fn ($it) => $it->call('SENTINEL', 'DEBUG', 'tilt-trigger', 600_000), $this->sentinels);
     }
 
     /** Until the Sentinels know each other and a replica that they could promote. */

@@ -2,10 +2,16 @@
 
 namespace BatonTests\Torture;
 
+use Baton\FlockMutex;
 use BatonTests\Torture\Fpm\Siege;
 use BatonTests\Torture\Nemesis\Campaign;
 use BatonTests\Torture\Nemesis\History;
 use BatonTests\Torture\Soak\Soak;
+
+use function BatonTests\Support\hear;
+use function BatonTests\Support\say;
+use function BatonTests\Support\scratch;
+use function BatonTests\Support\thrown;
 
 /** The checkers can fail. Those that need a whole torture for it run in `scripts/torture checkers`. */
 final class CheckersTest extends TortureCase
@@ -44,6 +50,42 @@ final class CheckersTest extends TortureCase
         self::assertThrows(Violation::class, 'was lost', fn () => $history->leave('late', 0));
         $history->end('late', 'lost');
         self::assertThrows(Violation::class, 'Unreported overlap', fn () => $history->end('early', 'held'));
+    }
+
+    public function testHistoryWantsTheEarlierOfAReaderAndAWriterTold()
+    {
+        foreach ([true, false] as $firstWrites) {
+            $history = new History();
+            $history->enter('early', 'a', 1, $firstWrites);
+            $history->enter('late', 'a', 2, !$firstWrites);
+            $history->end('late', 'lost');
+            self::assertThrows(Violation::class, 'Unreported overlap', fn () => $history->end('early', 'held'));
+        }
+    }
+
+    /**
+     * @testWith ["KiB"]
+     *           ["descriptors"]
+     *           ["threads"]
+     */
+    public function testGrowthIsSeenIn($what)
+    {
+        $child = $this->spawn(function () use ($what) {
+            for ($kept = []; hear(); say()) {
+                $file = scratch() . '/file';
+                $kept[] = $what === 'KiB' ? str_repeat('x', 200_000) : fopen($file, 'c');
+                // A wait that times out leaves a thread for as long as the file is held.
+                if ($what === 'threads' && flock(end($kept), LOCK_EX)) {
+                    thrown(fn () => (new FlockMutex($file))->synchronized('time', 0.05));
+                }
+            }
+        });
+        $growth = new Growth();
+        for ($step = 0; $step < 12; $step++) {
+            $child->tell()->next();
+            $growth->sample($child->pid);
+        }
+        self::assertThrows(Violation::class, $what, $growth->check(...));
     }
 
     /**

@@ -30,7 +30,7 @@ final class Growth
     {
         $lives = array_filter($this->samples, fn ($samples) => count($samples) >= self::FEWEST_SAMPLES);
         $lives || throw new \LogicException('No process lived long enough to show growth');
-        $figures = [];
+        [$figures, $grown] = [[], []];
         foreach (self::TOLERANCE as $what => $tolerance) {
             $most = -INF;
             foreach ($lives as $pid => $samples) {
@@ -38,12 +38,12 @@ final class Growth
                 $early = min(array_column(array_slice($samples, $quarter, $quarter), $what));
                 $late = min(array_column(array_slice($samples, -$quarter), $what));
                 if ($late - $early > $tolerance) {
-                    throw new Violation("Growth: process $pid went from $early to $late $what");
+                    $grown[] = "process $pid went from $early to $late $what";
                 } elseif ($late - $early > $most) {
                     [$most, $figures["$what, early and late"]] = [$late - $early, "$early, $late"];
                 }
             }
         }
-        return $figures;
+        return $grown ? throw new Violation('Growth: ' . implode('; ', $grown)) : $figures;
     }
 }

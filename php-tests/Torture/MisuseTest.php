@@ -2,15 +2,19 @@
 
 namespace BatonTests\Torture;
 
+use Baton\ConflictException;
 use Baton\FlockMutex;
+use Baton\Monitor;
 use Baton\Mutex;
 use BatonTests\Support\Place;
 use BatonTests\Support\Redis;
 use BatonTests\Support\TestCase;
 
+use function Baton\suspendWith;
 use function BatonTests\Support\asStranger;
 use function BatonTests\Support\isFree;
 use function BatonTests\Support\say;
+use function BatonTests\Support\scratch;
 use function BatonTests\Support\thrown;
 
 /** Misuse at the worst moment. BoundaryTest has the plain cases. */
@@ -109,6 +113,31 @@ final class MisuseTest extends TestCase
             $nest = null;
         }, ['fiber.stack_size' => $size]);
         self::assertStringContainsString('nested too deeply', $child->next());
+    }
+
+    /** Valgrind cannot tell these from the cycles that PHP leaves. */
+    public function testNoReferenceToTheProgramsObjectsIsKept()
+    {
+        $lock = new Mutex('references');
+        $uses = [
+            fn ($it) => $lock->synchronized(fn () => $it),
+            fn ($it) => $lock->synchronized(fn ($guard) => throw $it),
+            fn ($it) => $lock->synchronized([$it, 'getMessage']),
+            fn ($it) => $lock->synchronized(fn () => asStranger(fn () => $lock->trySynchronized('time', fn () => $it))),
+            fn ($it) => $lock->check(fn () => $it)->then(fn () => $it, fn () => $it),
+            fn ($it) => $lock->check(fn () => !$it)->then(fn () => $it, fn () => $it),
+            fn ($it) => $lock->optimistic(fn () => throw new ConflictException(previous: $it), 1),
+            fn ($it) => [Monitor::onAlert(fn () => $it), Monitor::onAlert(null)],
+            fn ($it) => [suspendWith(fn () => $it), suspendWith(null)],
+            fn ($it) => (new FlockMutex($file = scratch() . '/lock'))->synchronized(fn () => [unlink($file), $it]),
+        ];
+        ini_set('baton.timeout', '0.05');
+        foreach ($uses as $number => $use) {
+            $weak = \WeakReference::create($object = new \Exception());
+            thrown(fn () => $use($object));
+            unset($object);
+            self::assertNull($weak->get(), "use $number");
+        }
     }
 
     public function testObjectsMadeWithoutAConstructorRefuseEveryMethod()

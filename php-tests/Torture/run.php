@@ -20,3 +20,14 @@ try {
 foreach ($figures as $what => $figure) {
     printf("  %-56s %s\n", $what, is_int($figure) ? number_format($figure) : $figure);
 }
+
+// A run in which a fault never happened shows nothing about it.
+$required = match ($part) {
+    'soak' => [...array_keys(Soak\Worker::MODES), ...Soak\Keeper::EVENTS, 'timeouts', 'forks'],
+    'fpm' => ['workers terminated', 'reloads', 'ended by ' . Fpm\Request::SPIN],
+    'nemesis' => preg_grep('/: (promotions|overlaps)$/', array_keys($figures)),
+};
+if ($missing = array_diff($required, array_keys(array_filter($figures)))) {
+    fwrite(STDERR, 'The run had none of: ' . implode(', ', $missing) . "\n");
+    exit(1);
+}

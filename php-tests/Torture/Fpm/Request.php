@@ -26,7 +26,7 @@ final class Request
 
     private const COMMON_NAMES = 3;
 
-    private readonly int $cell;
+    public readonly int $cell;
     private readonly bool $reads;
     private readonly bool $together;
 
@@ -46,6 +46,12 @@ final class Request
     public function ownLock(): Lock
     {
         return $this->lock("request:$this->number");
+    }
+
+    /** A lock that other requests want too. */
+    public function commonLock(): Lock
+    {
+        return $this->lock("common:$this->cell");
     }
 
     /** Whether $body is that of a request that got its locks and ended as it was told. */
@@ -72,8 +78,7 @@ final class Request
 
     public function serve()
     {
-        $common = $this->lock("common:$this->cell");
-        $common = $this->reads ? $common->shared() : $common;
+        $common = $this->reads ? $this->commonLock()->shared() : $this->commonLock();
         try {
             $this->together
                 ? $this->under(all($this->ownLock(), $common), $this->work(...))

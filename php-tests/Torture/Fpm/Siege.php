@@ -2,6 +2,7 @@
 
 namespace BatonTests\Torture\Fpm;
 
+use Baton\Lock;
 use Baton\Monitor;
 use Baton\TimeoutException;
 use BatonTests\Support\Place;
@@ -33,6 +34,7 @@ final class Siege
     private readonly array $endings;
     private readonly int $ledger;
     private array $flying = [];
+    private array $commonLocks = [];
     private array $figures = ['requests' => 0, 'refused after a wait' => 0, 'unanswered' => 0];
 
     /** @param int $troubleEvery Requests between one reload, hang or endless loop and the next of its kind. */
@@ -70,6 +72,9 @@ final class Siege
         } finally {
             $ledger->delete();
         }
+        foreach ($this->commonLocks as $cell => $lock) {
+            self::comesFree($lock) || throw new Violation("Stuck: common lock $cell outlived all requests");
+        }
         $this->steady->checkNoneCrashed();
         $this->troubled->checkNoneCrashed();
         ksort($this->figures);
@@ -87,6 +92,7 @@ final class Siege
             default => [mt_rand(0, 2) ? $this->steady : $this->troubled, $this->endings[array_rand($this->endings)]],
         };
         $request = new Request($number, $ending, $this->places[mt_rand(0, 2)], $this->ledger, $this->flaw);
+        $this->commonLocks[$request->cell] ??= $request->commonLock();
         $connection = $pool->send($request);
         $this->flying[(int) $connection] = ['connection' => $connection, 'pool' => $pool, 'request' => $request];
         $number % $this->troubleEvery === intdiv(3 * $this->troubleEvery, 4) && $this->troubled->reload();
@@ -106,6 +112,11 @@ final class Siege
         }
     }
 
+    private static function comesFree(Lock $lock): bool
+    {
+        return !thrown(fn () => $lock->synchronized(fn () => null, 2 * PATIENCE));
+    }
+
     private function judge(Request $request, Pool $pool, ?string $body)
     {
         $which = "request $request->number ($request->ending)";
@@ -118,7 +129,7 @@ final class Siege
         };
         // Only a worker that was killed may keep its lock for a moment, or on Redis for its TTL.
         $lock = $request->ownLock();
-        if ($body === null ? thrown(fn () => $lock->synchronized(fn () => null, 2 * PATIENCE)) : !isFree($lock)) {
+        if ($body === null ? !self::comesFree($lock) : !isFree($lock)) {
             throw new Violation("Stuck: the lock of $which outlived it");
         }
         $request->cleanUp();

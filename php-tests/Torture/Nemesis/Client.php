@@ -30,7 +30,7 @@ final class Client
             $writes = mt_rand(0, 3) > 0;
             $lock = $writes ? $lock : $lock->shared();
             $code = function (Guard $guard) use ($store, $section, $name, $writes) {
-                $value = $store->enter($section, $name, $writes ? $guard->fence() : null);
+                $value = $store->enter($section, $name, $guard->fence(), $writes);
                 usleep(mt_rand(0, mt_rand(0, 299) ? 5_000 : 3_000_000));
                 mt_rand(0, 9) || $guard->isHeld();
                 $store->leave($section, $writes ? $value + 1 : null);

@@ -13,49 +13,47 @@ final class History
     private array $counters = [];
     /** The sections that have entered and have no verdict yet. */
     private array $open = [];
-    /** For each suspicion, the reason and the sections of which one must be told that its lock was lost. */
+    /** The sections that must be told that their lock was lost, and why. */
     private array $suspicions = [];
     private array $figures = [
         'sections' => 0, 'updates' => 0, 'overlaps' => 0, 'writes refused for their fence' => 0,
         'LockLostExceptions' => 0, 'holders killed' => 0,
     ];
 
-    /** Returns the counter's value. A reader has no fence. */
-    public function enter(string $section, string $name, ?int $fence): int
+    /** Returns the counter's value. Of two that overlap, the one with the smaller fence has lost its lock. */
+    public function enter(string $section, string $name, int $fence, bool $writes = true): int
     {
         $this->counters[$name] ??= ['value' => 0, 'updates' => 0, 'fence' => 0, 'completed' => 0];
         $counter = &$this->counters[$name];
         foreach ($this->inside($name) as $other => $theirs) {
-            if ($fence !== null || $theirs['fence'] !== null) {
+            if ($writes || $theirs['writes']) {
                 $this->figures['overlaps']++;
-                $earlier = $fence === null || $theirs['fence'] === null
-                    ? [$section, $other]
-                    : [$fence < $theirs['fence'] ? $section : $other];
-                $this->suspicions[] = ["$section entered $name beside $other", $earlier];
+                $earlier = $fence < $theirs['fence'] ? $section : $other;
+                $this->suspicions[$earlier] = "$section entered $name beside $other";
             }
         }
         $fence === $counter['fence'] && throw new Violation("Two holders of $name had the fence $fence");
-        if ($fence !== null && $fence < $counter['fence']) {
-            $this->suspicions[] = ["$section entered $name with the fence $fence after $counter[fence]", [$section]];
+        if ($fence < $counter['fence']) {
+            $this->suspicions[$section] = "$section entered $name with the fence $fence after $counter[fence]";
         }
-        $counter['fence'] = max($counter['fence'], (int) $fence);
-        $this->open[$section] = ['name' => $name, 'fence' => $fence, 'isInside' => true];
+        $counter['fence'] = max($counter['fence'], $writes ? $fence : 0);
+        $this->open[$section] = ['name' => $name, 'fence' => $fence, 'writes' => $writes, 'isInside' => true];
         return $counter['value'];
     }
 
     /** A writer gives the new value. */
     public function leave(string $section, ?int $value)
     {
-        ['name' => $name, 'fence' => $fence] = $this->open[$section];
+        ['name' => $name, 'fence' => $fence, 'writes' => $writes] = $this->open[$section];
         $this->open[$section]['isInside'] = false;
         $counter = &$this->counters[$name];
         if ($fence === $counter['fence']) {
             [$counter['value'], $counter['updates']] = [$value, $counter['updates'] + 1];
             $value === $counter['updates'] || throw new Violation("An update of $name was lost by $section");
             $this->figures['updates']++;
-        } elseif ($fence !== null) {
+        } elseif ($writes) {
             $this->figures['writes refused for their fence']++;
-            $this->suspicions[] = ["the update of $name by $section was refused", [$section]];
+            $this->suspicions[$section] = "the update of $name by $section was refused";
         }
     }
 
@@ -65,15 +63,10 @@ final class History
         $figure = ['held' => 'sections', 'lost' => 'LockLostExceptions', 'killed' => 'holders killed'][$verdict];
         $this->figures[$figure]++;
         $this->counters[$this->open[$section]['name']]['completed'] += (int) ($verdict === 'held');
-        unset($this->open[$section]);
-        foreach ($this->suspicions as $at => [$reason, $suspects]) {
-            if (!in_array($section, $suspects, true)) {
-                continue;
-            } elseif ($verdict !== 'held') {
-                unset($this->suspicions[$at]);
-            } elseif (!$this->suspicions[$at][1] = array_diff($suspects, [$section])) {
-                throw new Violation("Unreported overlap: $reason, and no LockLostException said so");
-            }
+        $reason = $this->suspicions[$section] ?? null;
+        unset($this->open[$section], $this->suspicions[$section]);
+        if ($reason && $verdict === 'held') {
+            throw new Violation("Unreported overlap: $reason, and no LockLostException said so");
         }
     }
 
