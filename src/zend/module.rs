@@ -46,6 +46,8 @@ extern "C" fn stop(_: c_int, module: c_int) -> c_int {
 }
 
 extern "C" fn begin_request(_: c_int, _: c_int) -> c_int {
+    // A fatal error in another module may have kept the last request from `end_request`.
+    std::mem::forget(take_values());
     owner::begin_request();
     0
 }

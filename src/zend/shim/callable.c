@@ -139,8 +139,9 @@ enum { BATON_RETURNED, BATON_THREW, BATON_BAILED_OUT };
 uint32_t baton_call(zval *callable, zval *argument, zval *result)
 {
 	bool finished;
-	/* A Fiber's C stack may be so small that it ends before the first page of its VM stack. */
-	if (EXPECTED(!EG(vm_stack)->prev && (!EG(active_fiber) || !is_stack_exhausted()))) {
+	/* A small C stack, as a Fiber or a thread may have, ends before the first page of the VM's. */
+	bool is_shallow = (char *) EG(vm_stack_top) - (char *) EG(vm_stack) < 2048;
+	if (EXPECTED(!EG(vm_stack)->prev && (is_shallow || !is_stack_exhausted()))) {
 		finished = call_on_stack(callable, argument, result);
 	} else {
 		/* Deep in a recursion, the frame goes on the heap to spare the C stack. */

@@ -20,7 +20,7 @@ use rustix::time::{ClockId, Timespec};
 
 pub(crate) use fork::{PerProcess, PrivateFd, generation};
 pub(crate) use presence::Presence;
-pub(crate) use shared_file::{Format, Mapped, SharedFile};
+pub(crate) use shared_file::{DAMAGED, Format, Mapped, SharedFile};
 pub(crate) use shared_memory::{ALARM, SharedMemory};
 pub(crate) use shared_text::Text;
 pub(crate) use sharing::{share, user_name};

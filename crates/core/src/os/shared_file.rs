@@ -20,6 +20,8 @@ use crate::time::Deadline;
 const SET_UP_BYTE: u64 = 4096;
 const SET_UP_PATIENCE: Duration = Duration::from_millis(20);
 
+pub(crate) const DAMAGED: &str = "it is damaged. Delete it, and Baton makes a new one";
+
 /// A kind of file, which has `fixed_size` bytes and then a number of entries, its *capacity*.
 pub(crate) struct Format {
     pub title: &'static str,
@@ -68,7 +70,7 @@ impl SharedFile<'_> {
     }
 
     pub fn damaged(&self) -> Error {
-        self.unusable("it is damaged. Delete it, and Baton makes a new one")
+        self.unusable(DAMAGED)
     }
 
     /// Maps the file; if there is none, one of about `size` bytes that `group` shares.
@@ -161,6 +163,10 @@ impl SharedFile<'_> {
 
     /// `None` until the file is set up. One that has members was set up, and must not be again.
     fn capacity(&self, file: &File, locks: &PrivateFd) -> Result<Option<u32>> {
+        if let Some(capacity) = self.read_header(file)? {
+            return Ok(Some(capacity));
+        }
+        // Who joins later finds the file not ready. The second read is for one that just became so.
         let has_members =
             range_lock::is_locked(locks, 0..SET_UP_BYTE).map_err(|cause| self.unusable(cause))?;
         match self.read_header(file)? {

@@ -8,7 +8,7 @@ use std::fs::File;
 use std::io;
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
 use libc::{c_int, c_void, siginfo_t};
 use memmap2::{MmapOptions, MmapRaw};
@@ -71,8 +71,8 @@ impl Drop for SharedMemory {
 
 fn install() -> SigAction {
     PAGE_SIZE.store(rustix::param::page_size(), SeqCst);
-    // The earlier handler may be one for an overflowed stack, and this one may itself fault.
-    let flags = SaFlags::SA_ONSTACK | SaFlags::SA_NODEFER | SaFlags::SA_RESTART;
+    // The earlier handler may be one for an overflowed stack.
+    let flags = SaFlags::SA_ONSTACK | SaFlags::SA_RESTART;
     let action = SigAction::new(SigHandler::SigAction(on_bus_error), flags, SigSet::empty());
     // SAFETY: the handler makes only system calls and atomic accesses, and is in a library that
     // is never unloaded. The earlier handler gets the arguments that its flags ask for.
@@ -92,19 +92,17 @@ extern "C" fn on_bus_error(number: c_int, info: *mut siginfo_t, context: *mut c_
 
 /// Only a signal that `was_sent` by a process can be ignored, and not a fault.
 fn pass_on(number: c_int, info: *mut siginfo_t, context: *mut c_void, was_sent: bool) {
+    static HAS_RUN: AtomicBool = AtomicBool::new(false);
     let default = SigAction::new(SigHandler::SigDfl, SaFlags::empty(), SigSet::empty());
-    // SAFETY: the default action runs no code of the process.
-    let reset = || unsafe { signal::sigaction(SIGBUS, &default) }.ok();
     let earlier = EARLIER_ACTION.get().unwrap_or(&default);
-    if earlier.flags().contains(SaFlags::SA_RESETHAND) {
-        reset();
-    }
+    let is_spent = earlier.flags().contains(SaFlags::SA_RESETHAND) && HAS_RUN.swap(true, SeqCst);
     match earlier.handler() {
-        SigHandler::SigAction(handler) => handler(number, info, context),
-        SigHandler::Handler(handler) => handler(number),
+        SigHandler::SigAction(handler) if !is_spent => handler(number, info, context),
+        SigHandler::Handler(handler) if !is_spent => handler(number),
         SigHandler::SigIgn if was_sent => {}
         _ => {
-            reset();
+            // SAFETY: the default action runs no code of the process.
+            let _ = unsafe { signal::sigaction(SIGBUS, &default) };
             let _ = signal::raise(SIGBUS);
         }
     }
@@ -121,13 +119,14 @@ fn replace_page(address: *mut c_void) -> bool {
     let (access, flags) = (ProtFlags::READ | ProtFlags::WRITE, MapFlags::PRIVATE | MapFlags::FIXED);
     // SAFETY: the page is part of a mapping that the interrupted code has borrowed, so it stays
     // mapped. It holds only atomics, which another process could have set to zero as well.
-    let is_replaced = unsafe { mmap_anonymous(page, size, access, flags) }.is_ok();
-    // After an I/O error the file keeps the page, and nothing else tells that the two now differ.
-    // SAFETY: the word is aligned and in that mapping. If its page is lost too, the fault comes
-    // here once more, and replaces it.
-    let alarm = unsafe { AtomicU64::from_ptr(address.with_addr(start as usize + ALARM).cast()) };
-    if is_replaced {
-        alarm.store(0, SeqCst);
+    if unsafe { mmap_anonymous(page, size, access, flags) }.is_err() {
+        return false;
     }
-    is_replaced
+    // If the alarm's page is lost too, its fault must come here. Returning restores the mask.
+    let _ = SigSet::from(SIGBUS).thread_unblock();
+    // SAFETY: the word is aligned, and in that mapping.
+    let alarm = unsafe { AtomicU64::from_ptr(address.with_addr(start as usize + ALARM).cast()) };
+    // After an I/O error the file keeps the page, and nothing else tells that the two now differ.
+    alarm.store(0, SeqCst);
+    true
 }

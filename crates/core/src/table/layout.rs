@@ -42,8 +42,10 @@ pub struct Line<T>(pub T);
 
 #[repr(C)]
 pub struct Header {
-    /// Magic, version and capacity, which `SharedFile` reads and writes, as it does `ready`.
-    _fingerprint: [AtomicU64; 2],
+    /// This and the next two are `SharedFile`'s.
+    _magic: AtomicU64,
+    /// The version in the low half, and the capacity in the high.
+    pub shape: AtomicU64,
     /// In the low half.
     pub ready: AtomicU64,
     /// How many wide claims are held or waiting. While there are any, nobody uses the fast path.

@@ -38,6 +38,12 @@ impl Mapping {
         members.chain(gates).chain(records).chain(header).for_each(|word| self.write(word, 0));
     }
 
+    /// Whether the file is still set up as it was when it was mapped.
+    pub fn is_ready(&self) -> bool {
+        let Header { ready, shape, .. } = self.header();
+        ready.load(SeqCst) as u32 == 1 && shape.load(SeqCst) >> 32 == self.capacity as u64
+    }
+
     /// Where in the file `part` is.
     #[inline(always)]
     pub fn offset_of<T>(&self, part: &T) -> u64 {

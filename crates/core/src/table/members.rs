@@ -26,7 +26,9 @@ pub fn join(mapping: &Mapping, locks: &PrivateFd) -> io::Result<(u32, u32)> {
     for slot in (first..slots).chain(0..first) {
         if range_lock::set(locks, Set::Write, slot.into())? {
             // Whoever would set the table up anew sees this lock, or this sees its cause.
-            mapping.verify(mapping.header().ready.load(SeqCst) as u32 == 1);
+            if !mapping.is_ready() {
+                return Err(io::Error::other(os::DAMAGED));
+            }
             let member = mapping.member(slot);
             let previous = mapping.read_with(&member.id, SeqCst);
             let id = (previous / slots % (GENERATIONS - 1) + 1) * slots + slot;

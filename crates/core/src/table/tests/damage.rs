@@ -144,6 +144,18 @@ fn damage_that_wipes_the_latch_admits_nobody_beside_its_holder() {
 }
 
 #[test]
+fn damage_that_an_overtaker_meets_stops_it() {
+    let (_directory, settings) = settings();
+    Bench::install();
+    let [runner, sleeper] = [(); 2].map(|()| Table::attach(&settings).unwrap());
+    let (mut held, _waiting) = (hold(&runner, "a"), queue(&sleeper, "a", false));
+    held.leave().unwrap();
+    let waiter = runner.map.first(&runner.map.gate(claims("a")[0].hash).waiters);
+    runner.map.record(waiter).flags.0.store(0, Relaxed);
+    assert_damaged(try_once(&runner, "a"));
+}
+
+#[test]
 fn damage_that_raises_the_last_fence_is_not_handed_out() {
     let (_directory, settings) = settings();
     let table = Table::attach(&settings).unwrap();

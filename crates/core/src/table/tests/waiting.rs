@@ -288,3 +288,31 @@ fn a_waiter_for_a_permit_is_held_up_through_every_waiter_ahead() {
     let nested = Request { nesting: Nesting::Owner, ..request(&claims) };
     assert!(matches!(owner.enter(&nested, true, 0), Ok(Entry::Granted(_))));
 }
+
+#[test]
+fn a_dead_wide_claim_that_blocks_nobody_is_looked_for_once_a_second() {
+    let (_directory, _, [dying, table]) = members();
+    let _held = hold(&dying, "a*");
+    let wide_claims_after_a_request_at = |now| {
+        let entry = table.enter(&request(&claims("b")), false, now).unwrap();
+        entry.map(|mut ticket| ticket.leave().unwrap());
+        table.map.wide_claims()
+    };
+    assert_eq!(wide_claims_after_a_request_at(5), 1);
+    vanish(&dying);
+    table.map.member(dying.me).seen.store(0, Relaxed);
+    assert_eq!(wide_claims_after_a_request_at(1_000_000_004), 1);
+    assert_eq!(wide_claims_after_a_request_at(1_000_000_005), 0);
+}
+
+#[test]
+fn only_the_living_fill_a_queue() {
+    let (_directory, bench, [holder, dying, table]) = members();
+    let (_held, _waiting) = (hold(&holder, "a"), queue(&dying, "a", true));
+    let claims = [Claim { max_waiters: Some(1), ..claims("a").remove(0) }];
+    let refusal = table.enter(&request(&claims), true, 0).err();
+    assert_eq!(refusal.map(|error| error.kind()), Some(Kind::QueueFull));
+    vanish(&dying);
+    bench.pass(4 * MILLISECOND);
+    assert!(matches!(table.enter(&request(&claims), true, 0), Ok(Entry::Queued(_))));
+}
