@@ -316,3 +316,26 @@ fn only_the_living_fill_a_queue() {
     bench.pass(4 * MILLISECOND);
     assert!(matches!(table.enter(&request(&claims), true, 0), Ok(Entry::Queued(_))));
 }
+
+#[test]
+fn only_the_holds_of_the_dead_count_as_recoveries() {
+    let (_directory, settings) = settings();
+    let [dying, table] = [(); 2].map(|()| Table::attach(&settings).unwrap());
+    let _others = hold(&table, "awaited");
+    let (_listed, _waiting) = (hold(&dying, "listed"), queue(&dying, "awaited", true));
+    let mut abandoned = hold(&dying, "abandoned");
+    assert!(is_free(&dying, "released other"));
+    let _fast = hold(&dying, "fast");
+    assert!(is_free(&dying, "released"));
+    let latched = table.latch(PATIENCE).unwrap();
+    abandoned.leave().unwrap();
+    vanish(&dying);
+    latched.sweep();
+
+    crate::configure(settings.clone());
+    crate::end_request();
+    let mut counted =
+        Vec::from_iter(crate::monitor::statistics().unwrap().into_iter().map(|row| row.pattern));
+    counted.sort();
+    assert_eq!(counted, [&b"fast"[..], b"listed"]);
+}
