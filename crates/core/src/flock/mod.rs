@@ -2,6 +2,8 @@
 
 mod file;
 mod helper;
+#[cfg(test)]
+mod tests;
 
 use std::rc::Rc;
 use std::time::Duration;
