@@ -84,6 +84,16 @@ final class FaultsTest extends TestCase
         self::assertTrue(isFree($this->direct->lock()));
     }
 
+    public function testHolderWhoseAcquireWasRepeatedLearnsOfAForcedRelease()
+    {
+        $lock = $this->at->via($this->proxy->url())->lock();
+        $lock->synchronized('time');
+        $this->proxy->fail(loseReplyTo: '/acquire/');
+        $force = $this->direct->lock()->lease(1)->forceRelease(...);
+        $lost = self::assertThrows(LockLostException::class, '', fn () => $lock->synchronized($force));
+        self::assertTrue($lost->getResult());
+    }
+
     public function testRenewalGoesOnAfterOneFails()
     {
         $guard = $this->at->mortal()->acquire();

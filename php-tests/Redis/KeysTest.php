@@ -132,6 +132,13 @@ final class KeysTest extends TestCase
         self::assertSame([], $this->redis->call('KEYS', '*'));
     }
 
+    public function testReleaseFreesItsKeyThoughTheIndexWasEvicted()
+    {
+        $evict = fn () => $this->redis->call('DEL', 'baton:#baton#index');
+        $lost = self::assertThrows(LockLostException::class, '', fn () => $this->at->lock()->synchronized($evict));
+        self::assertSame([1, []], [$lost->getResult(), $this->redis->call('KEYS', '*')]);
+    }
+
     public function testHolderLearnsOfALossAndNeitherRetakesNorReenters()
     {
         $guard = ( $lock = $this->at->mortal() )->acquire();

@@ -4,6 +4,7 @@ namespace BatonTests\Redis;
 
 use Baton\TimeoutException;
 use BatonTests\Support\Place;
+use BatonTests\Support\Process;
 use BatonTests\Support\Proxy;
 use BatonTests\Support\Redis;
 use BatonTests\Support\TestCase;
@@ -55,11 +56,9 @@ final class LeaseTest extends TestCase
         $this->at->lock()->lease(null)->acquire();
         self::assertSame(-1, $this->redis->call('TTL', $this->at->key()));
         $stranger = $this->at->lock()->lease(1);
-        self::assertSame([true, false, true], [
-            $stranger->forceRelease(),
-            $stranger->forceRelease(),
-            isFree($this->at->lock()),
-        ]);
+        self::assertTrue($stranger->forceRelease());
+        until(fn () => !$this->redis->call('KEYS', '*'), 'its record to go');
+        self::assertSame([false, true], [$stranger->forceRelease(), isFree($this->at->lock())]);
     }
 
     public function testWaitingLeasesAreServedInOrderWithTheirFullTtl()
@@ -87,6 +86,16 @@ final class LeaseTest extends TestCase
         self::assertSame('in', $waiter->next());
         self::assertStringContainsString('LockLostException', $holder->tell()->next());
         self::assertSame([false, true], [isFree($at->lock()), isFree($at->lock('read'))]);
+    }
+
+    public function testForcingAnotherProgramsKeyHandsTheLockOver()
+    {
+        $at = $this->at;
+        $this->redis->call('SET', $at->key(), 'theirs');
+        // Stopped, so that it cannot find out by looking.
+        $waiter = $this->waiter($at->lock(), fn () => $at->lock())->signal(Process::STOP);
+        self::assertSame([true, 1], [$at->lock()->lease(1)->forceRelease(), $this->redis->call('EXISTS', $at->key())]);
+        self::assertSame('in', $waiter->signal(Process::CONTINUE)->next());
     }
 
     public function testLeaseThatAnotherProgramDeletedBlocksNothing()

@@ -105,6 +105,7 @@ final class MisuseTest extends TestCase
     public function testEndlessNestingInAFiberWithASmallStackIsAnError($size)
     {
         self::needs(PHP_VERSION_ID < 80300, 'a PHP before 8.3, which leaves the check to Baton');
+        self::needs(!ini_get('opcache.jit_buffer_size'), 'a PHP without the JIT, which itself overflows such a stack');
         $child = $this->spawn(function () {
             $nest = function () use (&$nest) {
                 (new Mutex('deep'))->synchronized($nest);
