@@ -140,10 +140,10 @@ final class StatusTest extends TestCase
         }, $ini);
         $user->next();
         $holder = $this->holder(fn () => new Mutex('a'), $ini);
-        // The second member's id goes into the latch word, as docs/table.md places them.
+        // The second member's id goes into the latch word, as docs/table.md places and seals them.
         $table = fopen($ini['baton.table'], 'r+');
-        $id = stream_get_contents($table, 4, 4096 + 128);
-        fseek($table, 128) || fwrite($table, $id);
+        [1 => $id, 2 => $check] = unpack('V2', stream_get_contents($table, 8, 4096 + 128));
+        fseek($table, 128) || fwrite($table, pack('V2', $id, $check ^ (4096 + 128) ^ 128));
         [$listed, $isFree, $message] = $user->tell()->next();
         self::assertSame([1, true], [$listed, $isFree]);
         self::assertStringContainsString("pid $holder->pid has stopped", $message);

@@ -53,6 +53,9 @@ final class LeaseTest extends TestCase
 
     public function testLeaseWithoutATtlLastsUntilItIsForced()
     {
+        // Of its own, so that it can become empty.
+        $this->redis = new Redis();
+        $this->at = new Place('redis', $this->redis->url());
         $this->at->lock()->lease(null)->acquire();
         self::assertSame(-1, $this->redis->call('TTL', $this->at->key()));
         $stranger = $this->at->lock()->lease(1);
