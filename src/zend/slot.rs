@@ -5,8 +5,8 @@ use std::mem::ManuallyDrop;
 
 use ext_php_rs::types::Zval;
 
-/// Never drops its value by itself: a fatal error in the last steps of a request skips the hook
-/// that empties it, and PHP's memory is gone when the thread ends.
+/// Never drops its value by itself: one that is stored late in a request goes with PHP's
+/// memory, long before the thread ends.
 pub struct Slot(ManuallyDrop<RefCell<Option<Zval>>>);
 
 impl Slot {

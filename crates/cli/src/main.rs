@@ -104,8 +104,7 @@ fn release(target: &Target, name: &OsString) -> Result<()> {
     if target.redis().is_none() {
         bail!(
             "release needs --redis. A local lock is free as soon as its holder ends: \
-             find the pid \
-             with `baton list`"
+             find the pid with `baton list`"
         );
     }
     let lock = target.lock(name, Duration::MAX, Limits::default())?;

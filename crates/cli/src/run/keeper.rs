@@ -16,7 +16,6 @@ use baton_core::{Caller, Deadline, Error, Kind, Limits, Settings, Site, quote};
 use nix::sys::prctl;
 use nix::sys::signal::{SigSet, Signal, kill};
 use nix::sys::signalfd::SignalFd;
-
 use nix::unistd::{Pid, getpgrp, setpgid};
 
 use super::{Options, family};

@@ -19,7 +19,6 @@ use nix::libc::SI_KERNEL;
 use nix::sys::prctl;
 use nix::sys::signal::{self, SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
-
 use nix::unistd::{ForkResult, Pid, fork};
 
 use crate::seconds;

@@ -13,9 +13,10 @@ use crate::claim::Claim;
 
 impl Latched<'_> {
     pub(super) fn member_of(&self, claim: Id) -> u32 {
+        let request = self.leader_of(claim);
         // Otherwise reaping the member would not remove the claim.
-        self.verify(self.is_request(self.leader_of(claim)));
-        self.read(&self.record(self.leader_of(claim)).member)
+        self.verify(self.is_request(request));
+        self.read(&self.record(request).member)
     }
 
     /// Whether `limit` others wait for the name of the waiting `claim`.

@@ -4,7 +4,6 @@
 use std::cell::RefCell;
 use std::ops::Deref;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
-
 use std::time::Duration;
 
 use smallvec::SmallVec;

@@ -98,8 +98,8 @@ impl Latched<'_> {
         passes: &impl Fn(Id) -> bool,
         visit: &mut impl FnMut(Id) -> ControlFlow<T>,
     ) -> ControlFlow<T> {
-        let mode = self.mode(claim);
-        let is_earlier = |id| self.arrival(id) < self.arrival(claim);
+        let (mode, arrival) = (self.mode(claim), self.arrival(claim));
+        let is_earlier = |id| self.arrival(id) < arrival;
         let mut counted = SmallVec::<[Id; 8]>::new();
         for state in [state::HELD, state::WAITING] {
             let mut meet = |id| {
@@ -191,11 +191,11 @@ impl Latched<'_> {
                     self.mode(claim),
                     self.has(claim, flag::WIDE),
                 );
-                let searched = latest.entry(like).or_insert(0);
-                if *searched >= self.arrival(claim) {
+                let (searched, arrival) = (latest.entry(like).or_insert(0), self.arrival(claim));
+                if *searched >= arrival {
                     continue;
                 }
-                *searched = self.arrival(claim);
+                *searched = arrival;
                 let found = self.each_blocker(claim, &|_| false, &mut |other| {
                     let (holds, scopes) = (self.state(other) == state::HELD, self.scopes(other));
                     if held_up.contains(&other) || (holds && scopes.contains(&owner)) {

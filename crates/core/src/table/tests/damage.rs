@@ -6,10 +6,6 @@ use super::super::layout::CLOSED;
 use super::bench::Bench;
 use super::*;
 
-fn try_once(table: &Rc<Table>, text: &str) -> Result<Entry<Ticket>> {
-    table.enter(&Request { queue: false, ..request(&claims(text)) }, false, 0)
-}
-
 /// A hold that is in no list.
 fn hold_fast(table: &Rc<Table>, text: &str) -> Ticket {
     assert!(is_free(table, text));

@@ -10,7 +10,6 @@ use fastrand::Rng;
 use super::super::layout::{CLOSED, FIXED_SIZE, HEADER_SIZE};
 use super::bench::Bench;
 use super::child::{Child, limit_cpu};
-
 use super::scenarios::Act;
 use super::stage::{Actor, GRANTED};
 use super::*;
@@ -60,8 +59,7 @@ fn spoil_run(file: &File, offset: u64, rng: &mut Rng) {
 
 /// Copies whole words from elsewhere: from nearby, from other pages, or from other words in use.
 fn splice(file: &File, offset: u64, targets: &[u64], rng: &mut Rng) {
-    let sources =
-        [offset + 8 * rng.u64(1..64), offset + 4096 * rng.u64(1..4), *rng.choice(targets).unwrap()];
+    let sources = [offset + 8 * rng.u64(1..64), offset + 4096 * rng.u64(1..4), any(targets, rng)];
     let mut bytes = vec![0; 8 << rng.u8(..10)];
     file.read_exact_at(&mut bytes, rng.choice(sources).unwrap() & !7).unwrap();
     file.write_all_at(&bytes, offset & !7).unwrap();

@@ -81,9 +81,13 @@ fn queue(table: &Rc<Table>, text: &str, fair: bool) -> Ticket {
     }
 }
 
+fn try_once(table: &Rc<Table>, text: &str) -> Result<Entry<Ticket>> {
+    table.enter(&Request { queue: false, ..request(&claims(text)) }, false, 0)
+}
+
 /// Tries once, and releases what it gets.
 fn is_free(table: &Rc<Table>, text: &str) -> bool {
-    match table.enter(&Request { queue: false, ..request(&claims(text)) }, false, 0).unwrap() {
+    match try_once(table, text).unwrap() {
         Entry::Granted(mut ticket) => ticket.leave().is_ok(),
         _ => false,
     }
