@@ -7,8 +7,8 @@
 use std::cell::Cell;
 use std::collections::BTreeSet;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, IntoRawFd, OwnedFd, RawFd};
-use std::sync::atomic::{AtomicPtr, AtomicU32, Ordering};
-use std::sync::{Mutex, MutexGuard, Once, PoisonError};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, Ordering};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 static GENERATION: AtomicU32 = AtomicU32::new(0);
 /// The standard mutex is one futex word, so the child can unlock its own copy.
@@ -26,13 +26,23 @@ pub(crate) fn generation() -> u32 {
     GENERATION.load(Ordering::Relaxed)
 }
 
+/// Not a `Once`, on which a child would wait for ever if it was forked in the middle. Threads that
+/// race here register twice, which the handlers allow.
 fn watch_forks() {
-    static REGISTER: Once = Once::new();
-    REGISTER.call_once(|| {
+    static IS_WATCHING: AtomicBool = AtomicBool::new(false);
+    if !IS_WATCHING.load(Ordering::Acquire) {
         // SAFETY: the handlers are plain functions, in a library that is never unloaded.
         let failed = unsafe { libc::pthread_atfork(Some(before), Some(in_parent), Some(in_child)) };
         assert_eq!(failed, 0, "no memory for a fork handler");
-    });
+        IS_WATCHING.store(true, Ordering::Release);
+    }
+}
+
+/// No other thread can fork in the middle of `work`.
+pub(super) fn between_forks<T>(work: impl FnOnce() -> T) -> T {
+    watch_forks();
+    let _private = descriptors();
+    work()
 }
 
 fn descriptors() -> Descriptors {
@@ -40,7 +50,7 @@ fn descriptors() -> Descriptors {
 }
 
 extern "C" fn before() {
-    let _ = FORKING.try_with(|held| held.set(Some(descriptors())));
+    let _ = FORKING.try_with(|held| held.set(held.take().or_else(|| Some(descriptors()))));
 }
 
 extern "C" fn in_parent() {

@@ -36,7 +36,7 @@ pub(crate) struct SharedMemory {
 impl SharedMemory {
     /// Maps the first `size` bytes of `file`, which are more than `ALARM` and a word.
     pub fn map(file: &File, size: u64) -> io::Result<Self> {
-        EARLIER_ACTION.get_or_init(install);
+        super::fork::between_forks(|| EARLIER_ACTION.get_or_init(install));
         let memory = MmapOptions::new().len(size as usize).map_raw(file)?;
         let (start, length) = (memory.as_ptr().addr() as u64 / UNIT, size.div_ceil(UNIT));
         if length >= 1 << 23 {
