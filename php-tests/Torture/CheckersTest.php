@@ -6,6 +6,7 @@ use Baton\FlockMutex;
 use BatonTests\Torture\Fpm\Siege;
 use BatonTests\Torture\Nemesis\Campaign;
 use BatonTests\Torture\Nemesis\History;
+use BatonTests\Torture\Nemesis\Servers;
 use BatonTests\Torture\Soak\Soak;
 
 use function BatonTests\Support\hear;
@@ -61,6 +62,15 @@ final class CheckersTest extends TortureCase
             $history->end('late', 'lost');
             self::assertThrows(Violation::class, 'Unreported overlap', fn () => $history->end('early', 'held'));
         }
+    }
+
+    public function testKeyThatWouldStayBehindIsSeen()
+    {
+        $servers = new Servers('Sentinel', null);
+        $servers->primaryOf('a')->call('SET', 'a', 1, 'EX', 30);
+        self::assertSame([true, false], [$servers->areEmptyWithin(60), $servers->areEmptyWithin(1)]);
+        $servers->primaryOf('a')->call('PERSIST', 'a');
+        self::assertFalse($servers->areEmptyWithin(60));
     }
 
     /**

@@ -1,7 +1,10 @@
-//! A process is killed at each system call with which it creates the table and its statistics.
+//! A process is killed at each system call with which it creates the table and its statistics, and
+//! while it seals the new table.
 
 use std::ptr::null_mut;
 
+use super::super::layout::{FORMAT, GATES, MEMBERS};
+use super::bench::Bench;
 use super::child::Child;
 use super::*;
 use crate::{Limits, Lock, Thread, acquire, configure};
@@ -61,4 +64,23 @@ fn a_death_during_creation_leaves_files_that_the_next_can_use() {
     }
     assert!(count > 40);
     println!("{count} crash points in creation");
+}
+
+#[test]
+fn a_death_during_creation_of_the_seals_leaves_a_table_that_the_next_can_use() {
+    let capacity = (settings().1.table_size - FORMAT.fixed_size) / FORMAT.entry_size;
+    // A record has 13 sealed words, and the header, which comes last, has 7.
+    let before_header = (MEMBERS + 2 * GATES) as u64 + 13 * capacity;
+    for fuse in (1..before_header).step_by(10_007).chain(before_header..=before_header + 7) {
+        let (_directory, settings) = settings();
+        let mut creator = Child::fork(|_| {
+            Bench::install().fuse.set(fuse);
+            lock_once(&settings);
+        });
+        assert_eq!(creator.wait(), libc::SIGKILL);
+        assert!(file(&settings.table).open().unwrap().is_none(), "ready at store {fuse}");
+        let table = Table::attach(&settings).unwrap();
+        assert!(is_free(&table, "a") && is_free(&table, "a*"), "at store {fuse}");
+        assert_empty(&table);
+    }
 }
