@@ -99,9 +99,15 @@ start_redis() {
     export REDIS_URL=unix://$socket
 }
 
+# Debian has no ThinkPHP, so it comes from Packagist.
+install_thinkphp() {
+    [ -n "${THINKPHP_AUTOLOAD:-}" ] || [ -d vendor/topthink/framework ] ||
+        COMPOSER_ALLOW_SUPERUSER=1 composer install --quiet --no-interaction --no-plugins --no-scripts
+}
+
 need_for_tests() {
-    need php-cli php-dev php-fpm php-sqlite3 php-mysql php-redis php-mbstring php-xml phpunit \
+    need php-cli php-dev php-fpm php-sqlite3 php-mysql php-pgsql php-redis php-mbstring php-xml phpunit \
         php-symfony-polyfill-mbstring php-malkusch-lock php-symfony-lock php-illuminate-cache php-illuminate-redis \
         php-laravel-framework php-predis composer git \
-        redis-server nutcracker faketime mariadb-server openssl strace iproute2 util-linux
+        redis-server nutcracker faketime mariadb-server postgresql openssl strace iproute2 util-linux
 }

@@ -41,7 +41,7 @@ abstract class App
             require_once __DIR__ . '/baton/baton/php-tests/bootstrap.php';
             require_once __DIR__ . '/baton/baton/php/bootstrap.php';
             require_once %s;
-            is_file('/usr/share/php/Predis/autoload.php') && require_once 'Predis/autoload.php';
+            stream_resolve_include_path('Predis/autoload.php') && require_once 'Predis/autoload.php';
             spl_autoload_register(function ($class) {
                 $file = __DIR__ . '/../app/' . strtr(substr($class, 4), '\\', '/') . '.php';
                 str_starts_with($class, %s) && is_file($file) && require $file;
