@@ -6,6 +6,7 @@ use Baton\FlockMutex;
 use Baton\Guard;
 use Baton\Lock;
 use Baton\LockLostException;
+use Baton\Monitor;
 use Baton\Mutex;
 use Baton\RedisMutex;
 use BatonTests\Support\TestCase;
@@ -143,6 +144,57 @@ final class BoundaryTest extends TestCase
         $guard = ( $lock = new Mutex('handed') )->acquire();
         asStranger($guard->release(...));
         self::assertTrue(isFree($lock));
+    }
+
+    /**
+     * @testWith ["off"]
+     *           ["tracing"]
+     *           ["function"]
+     */
+    public function testDroppedGuardIsNoticedInOptimizedCode($jit)
+    {
+        self::needs(extension_loaded('Zend OPcache'), 'a PHP with OPcache');
+        $ini = ['opcache.enable_cli' => 1, 'opcache.file_update_protection' => 0, 'opcache.jit' => $jit];
+        $child = $this->spawn(function () {
+            $lock = new Mutex('optimized');
+            $wrapper = function () use ($lock) {
+                $guard = $lock->acquire();
+                $guard->assertHeld();
+                return $guard;
+            };
+            $uses = [
+                fn () => $lock->acquire() ? 1 : 2, fn () => $lock->acquire()->fence(), fn () => !$wrapper(), $wrapper,
+                fn () => ($guard = $wrapper())->isHeld() && $guard->fence(),
+            ];
+            $refusals = fn ($use) => count(array_filter(range(1, 500), fn () => thrown($use)));
+            say(array_map($refusals, $uses));
+        }, $ini + ['opcache.jit_buffer_size' => '16M']);
+        self::assertSame([500, 500, 500, 500, 0], $child->next());
+    }
+
+    public function testMonitorTellsWhatTheCallerHolds()
+    {
+        [$lock, $other] = [new Mutex('held:1'), new Mutex('other')];
+        $holds = fn () => array_map(Monitor::holds(...), [$lock, $lock->shared(), $lock->wide(), all($lock, $other)]);
+        self::assertSame([false, false, false, false], $holds());
+        self::assertSame([false, true, false, false], $lock->shared()->synchronized($holds));
+        self::assertSame([true, true, true, true], all((new Mutex('held'))->wide(), $other)->synchronized($holds));
+        self::assertSame([false, false, false, false], $lock->synchronized(fn () => asStranger($holds)));
+        self::assertThrows(\TypeError::class, 'by the extension', fn () => Monitor::holds($this->createMock(Lock::class)));
+    }
+
+    public function testHolderMayBeGivenAName()
+    {
+        $lock = Monitor::takenBy(new Mutex('named'), 'POST /pay');
+        $holder = $lock->shared()->synchronized(fn () => $lock->status()->holders[0]);
+        self::assertSame(['POST /pay', 0], [$holder->file, $holder->line]);
+    }
+
+    public function testFilesHaveNoWideLocksAndNoStatus()
+    {
+        $lock = new FlockMutex(scratch() . '/file');
+        self::assertThrows(\LogicException::class, 'has no wide(). Use a Mutex', $lock->wide(...));
+        self::assertThrows(\LogicException::class, 'has no status(). Use a Mutex', $lock->status(...));
     }
 
     public function testNestingTenThousandDeep()

@@ -22,6 +22,7 @@ pub fn replace_sleep(sleep: Option<Zval>) -> Option<Zval> {
 pub struct Caller<'a> {
     call: &'a Call<'a>,
     owner: u64,
+    taker: Option<&'a [u8]>,
     /// How PHP code ended a wait.
     stop: Cell<Option<Stop>>,
 }
@@ -29,8 +30,18 @@ pub struct Caller<'a> {
 /// Runs something of the core's that may wait, and throws its error.
 #[inline]
 pub fn waiting<T>(call: &Call, work: impl FnOnce(&Caller) -> baton_core::Result<T>) -> Flow<T> {
+    waiting_as(call, None, work)
+}
+
+/// As `waiting`, with a name for the caller.
+#[inline]
+pub fn waiting_as<T>(
+    call: &Call,
+    taker: Option<&[u8]>,
+    work: impl FnOnce(&Caller) -> baton_core::Result<T>,
+) -> Flow<T> {
     ini::apply()?;
-    let caller = Caller { call, owner: owner::current()?, stop: Cell::new(None) };
+    let caller = Caller { call, owner: owner::current()?, taker, stop: Cell::new(None) };
     work(&caller).map_err(|error| caller.stop.take().unwrap_or_else(|| give_up(&error)))
 }
 
@@ -55,7 +66,7 @@ impl baton_core::Caller for Caller<'_> {
 
     #[inline]
     fn site(&self) -> Site<'_> {
-        let (file, line) = zend::site(self.call);
+        let (file, line) = self.taker.map_or_else(|| zend::site(self.call), |taker| (taker, 0));
         Site { file, line }
     }
 

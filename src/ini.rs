@@ -17,5 +17,5 @@ pub fn url(text: &[u8]) -> Url<'_> {
 
 #[cold]
 fn load() -> Flow {
-    Settings::parse(module::ini_value).or_throw().map(baton_core::configure)
+    Settings::parse(|name| Some(module::ini_value(name))).or_throw().map(baton_core::configure)
 }

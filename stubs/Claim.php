@@ -23,7 +23,7 @@ final class Claim
     /** @var int|null */
     public $pid;
 
-    /** @var string|null Where the application asked for the lock. */
+    /** @var string|null Where the application asked for the lock: a file or, with the line 0, a name. */
     public $file;
 
     /** @var int|null */

@@ -13,10 +13,37 @@ class FlockMutex implements Lock
     {
     }
 
+    /**
+     * @return FlockMutex
+     * @throws \LogicException Always: files have no names beneath them.
+     */
+    public function wide(): Lock
+    {
+    }
+
+    /** @throws \LogicException Always: the holders of a file are not recorded. */
+    public function status(): Status
+    {
+    }
+
+    /**
+     * @template T
+     * @param (callable(): T)|(callable(Guard): T) $code
+     * @return T
+     * @throws LockException
+     */
     public function synchronized(callable $code, ?float $timeout = null): mixed
     {
     }
 
+    /**
+     * @template T
+     * @template U = null
+     * @param (callable(): T)|(callable(Guard): T) $code
+     * @param (callable(): U)|null $otherwise
+     * @return T|U
+     * @throws LockException
+     */
     public function trySynchronized(callable $code, ?callable $otherwise = null): mixed
     {
     }
@@ -29,10 +56,17 @@ class FlockMutex implements Lock
     {
     }
 
+    /**
+     * @template T
+     * @param callable(): T $attempt
+     * @return T
+     * @throws LockException
+     */
     public function optimistic(callable $attempt, int $tries = 3): mixed
     {
     }
 
+    /** @return FlockMutex */
     public function shared(): Lock
     {
     }

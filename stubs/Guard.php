@@ -2,7 +2,7 @@
 
 namespace Baton;
 
-/** One acquisition of a lock. It releases when it is destroyed. */
+/** One acquisition of a lock. It releases when nothing refers to it any more, or after the request. */
 final class Guard
 {
     private function __construct()

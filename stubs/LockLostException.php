@@ -8,5 +8,6 @@ class LockLostException extends LockException
     /** What the code returned. */
     public function getResult(): mixed
     {
+        return null;
     }
 }

@@ -9,10 +9,24 @@ final class LockSet implements Lock
     {
     }
 
+    /**
+     * @template T
+     * @param (callable(): T)|(callable(Guard): T) $code
+     * @return T
+     * @throws LockException
+     */
     public function synchronized(callable $code, ?float $timeout = null): mixed
     {
     }
 
+    /**
+     * @template T
+     * @template U = null
+     * @param (callable(): T)|(callable(Guard): T) $code
+     * @param (callable(): U)|null $otherwise
+     * @return T|U
+     * @throws LockException
+     */
     public function trySynchronized(callable $code, ?callable $otherwise = null): mixed
     {
     }
@@ -25,6 +39,12 @@ final class LockSet implements Lock
     {
     }
 
+    /**
+     * @template T
+     * @param callable(): T $attempt
+     * @return T
+     * @throws LockException
+     */
     public function optimistic(callable $attempt, int $tries = 3): mixed
     {
     }

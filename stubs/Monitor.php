@@ -58,4 +58,14 @@ final class Monitor
     public static function releaseSince(int $checkpoint): array
     {
     }
+
+    /** Whether the caller holds all that $lock claims, so that taking it would only re-enter. */
+    public static function holds(Lock $lock): bool
+    {
+    }
+
+    /** The same lock, whose holder is shown as $taker, such as a route or a job, in place of a file and line. */
+    public static function takenBy(Lock $lock, string $taker): Lock
+    {
+    }
 }

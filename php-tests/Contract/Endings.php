@@ -31,6 +31,53 @@ trait Endings
         self::assertTrue(isFree($at->lock()) && isFree($at->lock('b')));
     }
 
+    /**
+     * @testWith ["return"]
+     *           ["exit"]
+     *           ["uncaught exception"]
+     *           ["E_USER_ERROR"]
+     */
+    public function testReachableGuardsHoldThroughTheLastDestructorsAndTheSession($ending)
+    {
+        self::needs(extension_loaded('session'), 'a PHP with sessions');
+        $at = $this->at;
+        $child = $this->spawn(function () use ($at, $ending) {
+            $GLOBALS['alone'] = $at->lock('global')->acquire();
+            $GLOBALS['inside'] = new \ArrayObject([$at->lock('property')->acquire()]);
+            $GLOBALS['once'] = $GLOBALS['twice'] = $at->lock('twice')->acquire();
+            $GLOBALS['late'] = [new class {
+                public function __destruct()
+                {
+                    say('destructor') ?? hear();
+                }
+            }];
+            $kept = new \stdClass();
+            $read = fn () => ($kept->guard = $at->lock('session')->acquire()) ? '' : false;
+            $write = fn () => !(say('write') ?? hear());
+            $close = fn () => !($kept->guard = null) && !(say('close') ?? hear());
+            session_set_save_handler(fn () => true, $close, $read, $write, fn () => true, fn () => 0);
+            session_start(['use_cookies' => 0, 'cache_limiter' => '', 'lazy_write' => 0]);
+            register_shutdown_function(function () use ($at) {
+                $local = $at->lock('local')->acquire();
+            });
+            $ending === 'return' || Ending::by($ending);
+        });
+        $names = ['global', 'property', 'twice', 'session', 'local'];
+        $free = fn () => array_values(array_filter($names, fn ($name) => isFree($at->lock($name))));
+        $step = $child->next();
+        // After an error, PHP may skip the destructors.
+        if ($step === 'destructor' || $ending === 'return') {
+            self::assertSame(['destructor', ['local']], [$step, $free()]);
+            $step = $child->tell()->next();
+        }
+        self::assertSame('write', $step);
+        self::assertSame([], array_diff($free(), ['local']));
+        self::assertSame('close', $child->tell()->next());
+        self::assertSame(['session'], array_values(array_diff($free(), ['local'])));
+        $child->tell()->wait();
+        self::assertSame($names, $free());
+    }
+
     public function testExitKeepsItsStatusAndCannotBeCaught()
     {
         $at = $this->at;

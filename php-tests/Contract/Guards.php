@@ -46,6 +46,13 @@ trait Guards
     public function testDiscardingOrOnlyTestingAGuardIsAnError()
     {
         $lock = $this->at->lock();
+        $wrapper = fn () => $lock->acquire();
+        $throughVariable = function () use ($lock) {
+            $guard = $lock->acquire();
+            $guard->assertHeld();
+            return $guard;
+        };
+        $abortUnless = fn ($condition) => !$condition && self::fail();
         $mistakes = [
             function () use ($lock) {
                 $lock->acquire();
@@ -77,12 +84,75 @@ trait Guards
             fn () => $lock->acquire() === true,
             fn () => $lock->acquire() !== null,
             fn () => (bool) @$lock->acquire(),
+            fn () => $lock->acquire()->fence(),
+            fn () => $lock->acquire()->isHeld() && self::fail(),
+            fn () => $lock?->acquire()?->assertHeld(),
+            fn () => $wrapper() && self::fail(),
+            fn () => $wrapper()->isHeld(),
+            fn () => (fn () => $wrapper())() instanceof Guard,
+            fn () => $throughVariable() && self::fail(),
+            $wrapper,
+            $throughVariable,
+            $lock->acquire(...),
+            fn () => $abortUnless($lock->acquire(0), strrev('busy')),
+            fn () => boolval($wrapper()),
         ];
         foreach ($mistakes as $mistake) {
             self::assertThrows(\LogicException::class, 'must be kept', $mistake);
+            self::assertTrue(isFree($lock));
         }
+    }
+
+    public function testGuardThatWasKeptMayGoInAnyWay()
+    {
+        [$lock, $guards] = [$this->at->lock(), []];
         if ($guard = $lock->acquire()) {
             self::assertTrue($guard->isHeld());
         }
+        $guard = null;
+        $lock->acquire()->release();
+        self::assertFalse((fn ($guard) => !$guard->isHeld() || isFree($lock))($lock->acquire()));
+        $guards[] = $lock->acquire();
+        array_pop($guards);
+        $guards[] = $lock->acquire();
+        self::assertTrue(array_pop($guards)->isHeld());
+        for ($guards[] = $lock->acquire(); array_pop($guards);) {
+            self::assertTrue(isFree($lock));
+        }
+        $rotate = function () use ($lock, &$guards) {
+            $guards[] = $lock->acquire();
+            return count($guards) > 1 ? array_shift($guards) : null;
+        };
+        for ($round = 0; $round < 3; $round++) {
+            $rotate() && self::assertFalse(isFree($lock));
+        }
+        $guards = [];
+        $owner = fn () => new \ArrayObject([$lock->acquire()]);
+        self::assertSame([1, true], [$owner()->count(), (bool) $owner()]);
+        (function () use ($lock) {
+            $scoped = $lock->acquire();
+        })();
+        self::assertTrue(isFree($lock));
+    }
+
+    public function testGuardInACycleHoldsThroughTheOtherDestructors()
+    {
+        $guard = ($lock = $this->at->lock())->acquire();
+        $owner = new class ($guard) {
+            public $itself;
+
+            public function __construct(private $guard)
+            {
+                $this->itself = $this;
+            }
+
+            public function __destruct()
+            {
+                $this->guard->assertHeld();
+            }
+        };
+        unset($guard, $owner);
+        gc_collect_cycles();
+        self::assertTrue(isFree($lock));
     }
 }

@@ -4,9 +4,11 @@ namespace BatonTests\Contract;
 
 use Baton\TimeoutException;
 use BatonTests\Support\Fpm;
+use BatonTests\Support\Script;
 
 use function BatonTests\Support\isFree;
 use function BatonTests\Support\now;
+use function BatonTests\Support\scratch;
 use function BatonTests\Support\thrown;
 
 trait UnderFpm
@@ -46,6 +48,62 @@ trait UnderFpm
             return $cycle->guard->isHeld();
         }));
         self::assertTrue(isFree($at->lock()) && isFree($at->lock('late')));
+    }
+
+    /**
+     * @testWith ["callbacks"]
+     *           ["object"]
+     */
+    public function testSessionHandlerThatKeepsAGuardLosesNoUpdate($form)
+    {
+        self::needs(Fpm::binary() && extension_loaded('session'), 'an FPM binary, and sessions');
+        [$at, $fpm, $file] = [$this->at, new Fpm(8), scratch() . '/session'];
+        $script = Script::write(function () use ($at, $file, $form) {
+            $handler = new class ($at->lock(), $file) implements \SessionHandlerInterface {
+                private $guard;
+
+                public function __construct(private $lock, private $file)
+                {
+                }
+
+                public function open($path, $name): bool
+                {
+                    return true;
+                }
+
+                public function close(): bool
+                {
+                    return !$this->guard->release();
+                }
+
+                public function read($id): string
+                {
+                    $this->guard = $this->lock->acquire();
+                    return (string) @file_get_contents($this->file);
+                }
+
+                public function write($id, $data): bool
+                {
+                    return !usleep(1000) && file_put_contents($this->file, $data);
+                }
+
+                public function destroy($id): bool
+                {
+                    return true;
+                }
+
+                public function gc($age): int
+                {
+                    return 0;
+                }
+            };
+            $callbacks = array_map(fn ($name) => [$handler, $name], ['open', 'close', 'read', 'write', 'destroy', 'gc']);
+            $form === 'object' ? session_set_save_handler($handler, false) : session_set_save_handler(...$callbacks);
+            session_start();
+            $_SESSION['count'] = ($_SESSION['count'] ?? 0) + 1;
+        });
+        array_map($fpm->finish(...), array_map(fn () => $fpm->start($script), range(1, 60)));
+        self::assertStringEqualsFile($file, 'count|i:60;');
     }
 
     public function testWorkerKeepsASubSecondTimeoutAndThenGetsTheLock()

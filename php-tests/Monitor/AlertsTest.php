@@ -9,6 +9,7 @@ use BatonTests\Support\Place;
 use BatonTests\Support\Redis;
 use BatonTests\Support\TestCase;
 
+use function BatonTests\Support\hear;
 use function BatonTests\Support\isFree;
 use function BatonTests\Support\say;
 use function BatonTests\Support\scratch;
@@ -61,6 +62,39 @@ final class AlertsTest extends TestCase
             fn () => $at->lock('slow')->synchronized(fn () => usleep(30000)) ?? self::assertSame([], $this->alerts),
         );
         self::assertSame([['slow_wait', true, true], ['slow_hold', true, true]], $this->alerts);
+    }
+
+    public function testOffMeansNoAlert()
+    {
+        $at = $this->place('mutex');
+        $holder = $this->holder(fn () => $at->lock('off'));
+        $wait = function () use ($at) {
+            say(ini_set('baton.slow_hold', 'Off'));
+            $at->lock('off')->synchronized(fn () => 1);
+        };
+        $waiter = $this->spawn($wait, ['baton.slow_wait' => 'Off', 'error_log' => '/dev/stderr']);
+        self::assertSame('30', $waiter->next());
+        until(fn () => ($at->lock('off')->status()->waiters[0]->seconds ?? 0) > 5.1, 'the default to pass');
+        self::release($holder);
+        self::assertSame(0, $waiter->wait());
+        self::assertStringNotContainsString('Baton', $waiter->log());
+    }
+
+    public function testGuardThatOutlivesTheScriptStillReports()
+    {
+        $at = $this->place('redis');
+        $hold = function () use ($at) {
+            $GLOBALS['guard'] = $at->lock('last')->acquire();
+            say() ?? hear() ?? usleep(30000);
+        };
+        $ini = ['baton.slow_hold' => '0.01', 'error_log' => '/dev/stderr'];
+        ($slow = $this->spawn($hold, $ini))->next();
+        self::assertSame(0, $slow->tell(null)->wait());
+        self::assertMatchesRegularExpression('/Baton: .*last"/', $slow->log());
+        ($lost = $this->spawn($hold, $ini))->next();
+        $this->redis->call('FLUSHALL');
+        self::assertSame(255, $lost->tell()->wait());
+        self::assertStringContainsString('Uncaught Baton\LockLostException', $lost->log());
     }
 
     /**

@@ -68,6 +68,8 @@ final class Fpm
     public function finish($connection)
     {
         [$records, $output] = [(string) @stream_get_contents($connection), ''];
+        // The worker takes no other request until then.
+        fclose($connection);
         for ($at = 0; $at + 8 <= strlen($records); $at += 8 + $record['length'] + $record['padding']) {
             $record = unpack('x/Ctype/x2/nlength/Cpadding', $records, $at);
             $output .= $record['type'] === 6 ? substr($records, $at + 8, $record['length']) : '';

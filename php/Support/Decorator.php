@@ -20,12 +20,26 @@ abstract class Decorator implements Lock
     /** Runs just before the inner lock is asked for, or just after it was granted. It may refuse by throwing. */
     abstract protected function enter(?float $timeout): void;
 
+    /**
+     * @template T
+     * @param (callable(): T)|(callable(Guard): T) $code
+     * @return T
+     * @throws LockException
+     */
     public function synchronized(callable $code, ?float $timeout = null): mixed
     {
         $this->enter($timeout);
         return $this->lock->synchronized($code, $timeout);
     }
 
+    /**
+     * @template T
+     * @template U = null
+     * @param (callable(): T)|(callable(Guard): T) $code
+     * @param (callable(): U)|null $otherwise
+     * @return T|U
+     * @throws LockException
+     */
     public function trySynchronized(callable $code, ?callable $otherwise = null): mixed
     {
         try {
@@ -57,6 +71,12 @@ abstract class Decorator implements Lock
         });
     }
 
+    /**
+     * @template T
+     * @param callable(): T $attempt
+     * @return T
+     * @throws LockException
+     */
     public function optimistic(callable $attempt, int $tries = 3): mixed
     {
         $made = 0;

@@ -2,6 +2,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
+use std::ffi::CStr;
 
 use baton_core::{Guard, Lock, escape};
 use ext_php_rs::flags::DataType;
@@ -13,6 +14,10 @@ use crate::method;
 use crate::zend::{self, Call, Callable, Class, Flow, Object};
 
 pub static GUARD: Class = Class::new("Baton\\Guard");
+
+const NOT_KEPT: &CStr =
+    c"The Guard that acquire() returns must be kept in a variable, or the lock is \
+    released at once. To run code only if the lock is free, use trySynchronized().";
 
 thread_local! {
     /// The Guard objects that `acquire()` has made and that still exist, by their numbers.
@@ -39,9 +44,9 @@ struct PhpGuard {
 pub fn register() {
     let methods = [
         super::private_constructor(),
-        method!("release" => |call| call.this::<PhpGuard>()?.release(call), [], DataType::Void),
-        method!("isHeld" => |call| zend::value(call.this::<PhpGuard>()?.check().is_ok()), [], DataType::Bool),
-        method!("assertHeld" => |call| call.this::<PhpGuard>()?.check().or_throw(), [], DataType::Void),
+        method!("release" => release, [], DataType::Void),
+        method!("isHeld" => |call| zend::value(kept(call)?.check().is_ok()), [], DataType::Bool),
+        method!("assertHeld" => |call| kept(call)?.check().or_throw(), [], DataType::Void),
         method!("fence" => fence, [], DataType::Long),
         method!("__destruct" => destruct, []),
     ];
@@ -52,16 +57,26 @@ impl PhpGuard {
     fn check(&self) -> baton_core::Result<()> {
         self.guard.get().check(&self.lock.lock).inspect_err(|_| self.knows_of_loss.set(true))
     }
-
-    fn release(&self, call: &Call) -> Flow {
-        self.lock.finish(call, self.guard.take(), Ok(()))
-    }
 }
 
-/// During an exit and after a fatal error, the object is freed without its destructor.
+/// `$this`, unless what it answers would be over by the end of the statement.
+fn kept<'a>(call: &'a Call) -> Flow<&'a PhpGuard> {
+    call.refuse_passing_this().and_then(|()| call.this())
+}
+
+fn release(call: &Call) -> Flow {
+    let this = call.this::<PhpGuard>()?;
+    call.this_object().may_be_dropped();
+    this.lock.finish(call, this.guard.take(), Ok(()))
+}
+
+/// It still holds if its destructor came early, or not at all, as in an exit or after a fatal error.
 impl Drop for PhpGuard {
     fn drop(&mut self) {
-        let _ = self.guard.get().release();
+        // The end of the request releases what PHP frees before it writes the session.
+        if !zend::is_cleaning_up() {
+            let _ = self.guard.get().release();
+        }
         KEPT.with_borrow_mut(|kept| kept.remove(&self.number));
     }
 }
@@ -86,7 +101,9 @@ pub fn keep(call: &Call, lock: &PhpLock, guard: Guard) -> Flow<Zval> {
             Kept { guard, lock: lock.lock.clone(), site: (file.into(), line) },
         )
     });
-    wrap(lock, guard, checkpoint())
+    let object = wrap(lock, guard, checkpoint())?;
+    Object::of(&object).inspect(|object| object.must_be_kept(NOT_KEPT));
+    Ok(object)
 }
 
 pub fn checkpoint() -> i64 {
@@ -114,18 +131,22 @@ pub fn lend(call: &Call, lock: &PhpLock, guard: Guard, code: Callable) -> Flow {
 }
 
 fn fence(call: &Call) -> Flow<Zval> {
-    let this = call.this::<PhpGuard>()?;
+    let this = kept(call)?;
     zend::value(this.guard.get().fence(&this.lock.lock).or_throw()? as i64)
 }
 
 /// Throws for a loss that would otherwise go unnoticed.
 fn destruct(call: &Call) -> Flow {
+    let is_early = zend::is_destructor_early();
     match call.this_object().payload::<PhpGuard>() {
         Some(this) if this.knows_of_loss.get() => {
             let _ = this.guard.take().release();
             Ok(())
         }
-        Some(this) if this.guard.get() != Guard::default() => this.release(call),
+        Some(this) if this.guard.get() != Guard::default() => {
+            let still_holds = is_early && this.guard.get().check(&this.lock.lock).is_ok();
+            if still_holds { this.lock.flush() } else { release(call) }
+        }
         _ => Ok(()),
     }
 }

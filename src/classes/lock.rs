@@ -1,5 +1,7 @@
 //! `Baton\Lock`: the methods that every lock class shares.
 
+use std::rc::Rc;
+
 use baton_core::{Guard, Lock};
 use ext_php_rs::flags::DataType;
 use ext_php_rs::types::Zval;
@@ -7,8 +9,8 @@ use ext_php_rs::types::Zval;
 use super::arguments::{self, CODE, OTHERWISE, TIMEOUT};
 use super::exceptions::{self, OrThrow};
 use super::{double_check, guard, optimistic};
-use crate::caller::waiting;
-use crate::zend::{self, Call, Callable, Class, Flow, Method, Parameter, Stop, Stream};
+use crate::caller::waiting_as;
+use crate::zend::{Call, Callable, Class, Flow, Method, Object, Parameter, Stop, Stream};
 use crate::{alerts, method};
 
 pub static LOCK: Class = Class::new("Baton\\Lock");
@@ -21,6 +23,8 @@ pub struct PhpLock {
     pub streams: Vec<Stream>,
     /// The class of the locks that are derived from it.
     pub class: &'static Class,
+    /// Shown as who takes it, in place of a file and line.
+    pub taker: Option<Rc<[u8]>>,
 }
 
 pub fn register() {
@@ -53,7 +57,9 @@ fn try_synchronized(call: &Call) -> Flow {
     let (code, otherwise) = (arguments::code(call, 1)?, call.optional_callable(2)?);
     let this = call.this::<PhpLock>()?;
     this.check_streams()?;
-    match waiting(call, |caller| baton_core::try_acquire(&this.lock, caller))? {
+    match waiting_as(call, this.taker.as_deref(), |caller| {
+        baton_core::try_acquire(&this.lock, caller)
+    })? {
         Some(guard) => this.finish(call, guard, this.run(call, code, guard)),
         None => otherwise.map_or(Ok(()), |otherwise| otherwise.call_for(call, None)),
     }
@@ -61,26 +67,27 @@ fn try_synchronized(call: &Call) -> Flow {
 
 fn acquire(call: &Call) -> Flow<Zval> {
     let this = call.this::<PhpLock>()?;
-    if call.is_result_discarded() {
-        let message = "The Guard that acquire() returns must be kept in a variable, or the lock is \
-                       released at once. To run code only if the lock is free, use trySynchronized().";
-        return Err(zend::throw(zend::logic_exception(), message));
-    }
     guard::keep(call, this, this.acquire(call, Some(1))?)
 }
 
 /// A changed copy of `$this`.
 pub fn derive(call: &Call, change: fn(&Lock) -> baton_core::Result<Lock>) -> Flow<Zval> {
     let this = call.this::<PhpLock>()?;
-    PhpLock {
-        lock: change(&this.lock).or_throw()?,
-        streams: this.streams.clone(),
-        class: this.class,
-    }
-    .into_object()
+    PhpLock { lock: change(&this.lock).or_throw()?, ..this.clone() }.into_object()
 }
 
 impl PhpLock {
+    #[inline]
+    pub fn new(lock: Lock, streams: Vec<Stream>, class: &'static Class) -> Self {
+        Self { lock, streams, class, taker: None }
+    }
+
+    /// Argument `number`, which must be a lock.
+    pub fn argument<'a>(call: &'a Call, number: u32) -> Flow<&'a Self> {
+        let lock = call.argument(number).and_then(Object::of).and_then(Object::payload);
+        lock.ok_or_else(|| call.wrong_type(number, "a Baton\\Lock made by the extension"))
+    }
+
     pub fn into_object(self) -> Flow<Zval> {
         self.class.carrier(self, &[])
     }
@@ -90,13 +97,20 @@ impl PhpLock {
         self.streams.iter().try_for_each(|stream| stream.with_descriptor(|_| ()))
     }
 
+    #[inline]
+    pub fn flush(&self) -> Flow {
+        self.streams.iter().try_for_each(Stream::flush_if_open)
+    }
+
     /// `timeout` is the number of that argument, if the method has one. Not inlined, so that its
     /// locals are off the stack while the code runs.
     #[inline(never)]
     pub fn acquire(&self, call: &Call, timeout: Option<u32>) -> Flow<Guard> {
         let timeout = timeout.map_or(Ok(None), |number| arguments::timeout(call, number))?;
         self.check_streams()?;
-        waiting(call, |caller| baton_core::acquire(&self.lock, timeout, caller))
+        waiting_as(call, self.taker.as_deref(), |caller| {
+            baton_core::acquire(&self.lock, timeout, caller)
+        })
     }
 
     /// Calls `code` for the result of `call`, lending it the Guard if it asks for an argument.
@@ -113,7 +127,7 @@ impl PhpLock {
     #[inline(never)]
     pub fn finish(&self, call: &Call, guard: Guard, mut outcome: Flow) -> Flow {
         if outcome != Err(Stop::Bailout) {
-            outcome = self.streams.iter().try_for_each(Stream::flush_if_open).and(outcome);
+            outcome = self.flush().and(outcome);
         }
         let released = guard.release();
         if outcome != Err(Stop::Bailout) {

@@ -6,7 +6,8 @@ use ext_php_rs::types::Zval;
 
 use super::exceptions::OrThrow;
 use super::guard;
-use super::lock::PhpLock;
+use super::lock::{LOCK, PhpLock};
+use crate::caller::waiting;
 use crate::zend::{self, Call, Class, Flow, Parameter, list, string, value};
 use crate::{alerts, ini, method};
 
@@ -19,6 +20,7 @@ const STATUS_FIELDS: [&str; 3] = ["name", "holders", "waiters"];
 const CLAIM_FIELDS: [&str; 10] =
     ["name", "mode", "wide", "permits", "host", "pid", "file", "line", "seconds", "lease"];
 const ALERT_FIELDS: [&str; 4] = ["kind", "name", "message", "seconds"];
+const LOCK_ARGUMENT: Parameter = Parameter::required("lock", DataType::object("Baton\\Lock"));
 
 pub fn register() {
     STATUS.register_record(&STATUS_FIELDS);
@@ -37,6 +39,10 @@ pub fn register() {
         method!("releaseSince" => release_since, [
             Parameter::required("checkpoint", DataType::Long),
         ], DataType::Array),
+        method!("holds" => holds, [LOCK_ARGUMENT], DataType::Bool),
+        method!("takenBy" => taken_by, [
+            LOCK_ARGUMENT, Parameter::required("taker", DataType::String),
+        ], LOCK.kind()),
     ];
     let functions =
         functions.map(|function| function.with_flags(MethodFlags::Public | MethodFlags::Static));
@@ -79,6 +85,16 @@ fn on_alert(call: &Call) -> Flow {
 fn release_since(call: &Call) -> Flow<Zval> {
     let released = guard::release_since(call.int(1, c"l")?.unwrap_or(0));
     alerts::deliver().and_then(|()| value(released))
+}
+
+fn holds(call: &Call) -> Flow<Zval> {
+    let lock = &PhpLock::argument(call, 1)?.lock;
+    value(waiting(call, |caller| baton_core::holds(lock, caller))?)
+}
+
+fn taken_by(call: &Call) -> Flow<Zval> {
+    let taker = Some(call.bytes(2)?.into());
+    PhpLock { taker, ..PhpLock::argument(call, 1)?.clone() }.into_object()
 }
 
 fn record<const FIELDS: usize>(

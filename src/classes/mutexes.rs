@@ -11,7 +11,7 @@ use super::arguments::{self, TIMEOUT};
 use super::exceptions::OrThrow;
 use super::lock::{self, LOCK, PhpLock};
 use super::{lease, monitor};
-use crate::zend::{self, Call, Class, Flow, Method, Object, Parameter, Stream};
+use crate::zend::{self, Call, Class, Flow, Method, Parameter, Stream};
 use crate::{ini, method};
 
 static MUTEX: Class = Class::new("Baton\\Mutex");
@@ -45,6 +45,8 @@ pub fn register() {
         ClassFlags::empty(),
         &[
             method!("__construct" => flock_mutex, [Parameter::required("file", DataType::Mixed), TIMEOUT]),
+            wide,
+            status,
         ],
     );
     register(
@@ -83,7 +85,7 @@ fn mutex(call: &Call) -> Flow {
     let (name, timeout, fair) =
         (arguments::name(call, 1)?, arguments::timeout(call, 2)?, call.flag(3)?);
     let lock = Lock::local(name, fair.unwrap_or(false), limits(call, timeout, 4)?);
-    call.construct(PhpLock { lock, streams: Vec::new(), class: &MUTEX })
+    call.construct(PhpLock::new(lock, Vec::new(), &MUTEX))
 }
 
 fn flock_mutex(call: &Call) -> Flow {
@@ -114,7 +116,7 @@ fn flock_mutex(call: &Call) -> Flow {
         }
         _ => return Err(call.wrong_type(1, "a path or a stream")),
     };
-    call.construct(PhpLock { lock, streams, class: &FLOCK_MUTEX })
+    call.construct(PhpLock::new(lock, streams, &FLOCK_MUTEX))
 }
 
 fn redis_mutex(call: &Call) -> Flow {
@@ -129,19 +131,15 @@ fn redis_mutex(call: &Call) -> Flow {
     let (limits, prefix) = (limits(call, timeout, 5)?, call.string(8, c"s")?.unwrap_or(b"baton:"));
     arguments::check_length(call, 8, prefix, 0)?;
     let lock = Lock::redis(ini::url(url), prefix, name, ttl, limits).or_throw()?;
-    call.construct(PhpLock { lock, streams: Vec::new(), class: &REDIS_MUTEX })
+    call.construct(PhpLock::new(lock, Vec::new(), &REDIS_MUTEX))
 }
 
 /// `Baton\all(...$locks)`. Of no locks, it is a lock that is always free.
 pub fn all(call: &Call) -> Flow<Zval> {
-    let mut members = Vec::new();
-    for (number, given) in (1..).map_while(|number| Some((number, call.argument(number)?))) {
-        let member = Object::of(given).and_then(Object::payload::<PhpLock>);
-        members.push(
-            member.ok_or_else(|| call.wrong_type(number, "a Baton\\Lock made by the extension"))?,
-        );
-    }
+    let numbers = (1..).take_while(|&number| call.argument(number).is_some());
+    let members =
+        numbers.map(|number| PhpLock::argument(call, number)).collect::<Flow<Vec<_>>>()?;
     let lock = Lock::all(&members.iter().map(|member| &member.lock).collect::<Vec<_>>());
     let streams = members.iter().flat_map(|member| member.streams.iter().cloned()).collect();
-    PhpLock { lock, streams, class: &LOCK_SET }.into_object()
+    PhpLock::new(lock, streams, &LOCK_SET).into_object()
 }

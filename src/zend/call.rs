@@ -9,7 +9,7 @@ use ext_php_rs::types::Zval;
 use ext_php_rs::zend::{ClassEntry, ExecuteData, ce};
 
 use super::values::is_type;
-use super::{Callable, Flow, Object, Stop, c_text, protect, sys, throw};
+use super::{Callable, Flow, Object, Stop, c_text, pending, protect, sys, throw};
 
 /// Arguments are numbered from 1. Each getter gives `None` for one that is absent or null.
 pub struct Call<'a> {
@@ -158,9 +158,11 @@ impl<'a> Call<'a> {
         self.refuse(ce::type_error(), number, &format!("must be {expected}, {given} given"))
     }
 
-    pub fn is_result_discarded(&self) -> bool {
-        // SAFETY: the frame is that of the running call.
-        unsafe { sys::baton_result_is_discarded(self.frame) }
+    /// Throws if `$this` [must be kept](Object::must_be_kept), and exists only for this call.
+    pub fn refuse_passing_this(&self) -> Flow {
+        let this = self.this_object().as_ptr();
+        // SAFETY: the object is live, and this method of it is what PHP is running.
+        protect(|| unsafe { sys::baton_refuse_if_called_in_passing(this) }).and_then(|()| pending())
     }
 
     /// Only for methods that are not static.

@@ -26,7 +26,7 @@ use ext_php_rs::zend::{ClassEntry, ExecuteData, ce};
 pub use call::Call;
 pub use callable::Callable;
 pub use class::{Class, Method, Parameter, logic_exception, runtime_exception};
-pub use object::Object;
+pub use object::{Object, is_destructor_early};
 pub use slot::Slot;
 pub use stream::{Stream, absolute_path};
 pub use values::{array, is_true, list, string, value};
@@ -169,6 +169,12 @@ pub fn aside(work: impl FnOnce() -> Flow) -> Flow {
 
 pub fn is_exiting() -> bool {
     sys::baton_is_exiting()
+}
+
+/// Whether PHP is disposing of what the script left. It still calls destructors and writes the
+/// session after it has freed the first objects.
+pub fn is_cleaning_up() -> bool {
+    sys::baton_is_cleaning_up()
 }
 
 /// The class of the pending exception.

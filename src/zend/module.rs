@@ -46,8 +46,6 @@ extern "C" fn stop(_: c_int, module: c_int) -> c_int {
 }
 
 extern "C" fn begin_request(_: c_int, _: c_int) -> c_int {
-    // Those that the last request made after `wind_down` have gone with its objects.
-    std::mem::forget(take_values());
     owner::begin_request();
     0
 }
@@ -70,8 +68,11 @@ extern "C" fn wind_down(_: c_int, _: c_int) -> c_int {
 
 /// Later than other modules' shutdown, where a session handler may still need its lock.
 extern "C" fn end_request() -> c_int {
+    // Those that were set after `wind_down` have gone with the request's objects.
+    std::mem::forget(take_values());
     crate::alerts::end_request();
     baton_core::end_request();
+    let _ = crate::alerts::deliver();
     0
 }
 

@@ -4,7 +4,8 @@
 //! that must keep one declares a private property for it.
 
 use std::any::Any;
-use std::cell::OnceCell;
+use std::cell::{Cell, OnceCell};
+use std::ffi::CStr;
 use std::marker::PhantomData;
 use std::mem::offset_of;
 use std::ptr;
@@ -37,6 +38,7 @@ pub(super) unsafe extern "C" fn create(class: *mut ClassEntry) -> *mut ZendObjec
         free_obj: Some(free),
         dtor_obj: Some(destroy),
         compare: Some(compare),
+        cast_object: Some(sys::baton_cast),
         clone_obj: None,
         // SAFETY: the standard handlers are constant.
         ..unsafe { sys::std_object_handlers }
@@ -50,14 +52,33 @@ pub(super) unsafe extern "C" fn create(class: *mut ClassEntry) -> *mut ZendObjec
     }
 }
 
-/// Zend hides an exit from `__destruct`, whose exception would then cancel it.
+thread_local! {
+    static IS_EARLY: Cell<bool> = const { Cell::new(false) };
+}
+
+/// For the start of a `__destruct`: whether PHP calls it of its own accord, at the end of the
+/// request or for a cycle, so that other code may yet use the object.
+pub fn is_destructor_early() -> bool {
+    IS_EARLY.take()
+}
+
 unsafe extern "C" fn destroy(object: *mut ZendObject) {
-    // SAFETY: Zend passes a live object, which has a class.
+    // SAFETY: Zend passes a live object, which has a class. Nothing here needs dropping if a
+    // fatal error jumps out.
     unsafe {
-        let is_ours = (*(*object).ce).type_ as u32 == sys::INTERNAL_CLASS;
-        if !(is_ours && sys::baton_is_exiting()) {
-            sys::zend_objects_destroy_object(object);
+        let class = (*object).ce;
+        if (*class).type_ as u32 == sys::INTERNAL_CLASS {
+            // Zend hides an exit from `__destruct`, whose exception would then cancel it.
+            if (*class).destructor.is_null() || sys::baton_is_exiting() {
+                return;
+            }
+            // Zend has one reference of its own meanwhile.
+            match (*object).gc.refcount > 1 || sys::baton_is_cleaning_up() {
+                true => IS_EARLY.set(true),
+                false => sys::baton_refuse_if_dropped(object),
+            }
         }
+        sys::zend_objects_destroy_object(object);
     }
 }
 
@@ -67,6 +88,7 @@ extern "C" fn compare(_: *mut Zval, _: *mut Zval) -> std::ffi::c_int {
 }
 
 unsafe extern "C" fn free(object: *mut ZendObject) {
+    sys::baton_unwatch(object);
     // SAFETY: Zend passes an object from `create`, none of whose methods will run again.
     unsafe {
         object.byte_sub(OFFSET).cast::<Payload>().replace(OnceCell::new());
@@ -88,6 +110,22 @@ impl<'a> Object<'a> {
     pub fn of(value: &'a Zval) -> Option<Self> {
         // SAFETY: the value is an object, and keeps it alive.
         value.is_object().then(|| unsafe { Self::new(value.value.obj) })
+    }
+
+    pub(super) fn as_ptr(self) -> *mut ZendObject {
+        self.0
+    }
+
+    /// Makes it a LogicException if the statement that asked for this new object lets go of it.
+    pub fn must_be_kept(self, message: &'static CStr) {
+        if self.slot().is_some() {
+            // SAFETY: the message lasts, and `free` ends the watch on an object with a payload.
+            unsafe { sys::baton_watch(self.0, message.as_ptr()) }
+        }
+    }
+
+    pub fn may_be_dropped(self) {
+        sys::baton_unwatch(self.0);
     }
 
     pub fn class_name(self) -> String {

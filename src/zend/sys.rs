@@ -16,12 +16,17 @@ unsafe extern "C" {
     pub fn baton_check_callable(callable: *const zval, number: u32) -> u32;
     pub fn baton_call(callable: *const zval, argument: *const zval, result: *mut zval) -> u32;
     pub fn baton_to_closure(callable: *const zval, closure: *mut zval);
-    pub fn baton_result_is_discarded(call: *const zend_execute_data) -> bool;
+    pub fn baton_watch(object: *const zend_object, message: *const c_char);
+    pub safe fn baton_unwatch(object: *const zend_object);
+    pub fn baton_refuse_if_dropped(object: *const zend_object);
+    pub fn baton_refuse_if_called_in_passing(object: *const zend_object);
+    pub fn baton_cast(object: *mut zend_object, result: *mut zval, kind: c_int) -> c_int;
     pub safe fn baton_exception() -> *mut zend_object;
     pub fn baton_swap_exception(exception: *mut zend_object) -> *mut zend_object;
     pub fn baton_release_object(object: *mut zend_object);
     pub fn baton_log(line: *const c_char);
     pub safe fn baton_is_exiting() -> bool;
+    pub safe fn baton_is_cleaning_up() -> bool;
     pub safe fn baton_is_interrupted() -> bool;
     pub fn baton_serve_interrupt();
     pub safe fn baton_vm_stack() -> *const c_void;

@@ -33,9 +33,7 @@ impl Target {
                  PATH, or give --table"
             );
         }
-        let mut settings = Settings::parse(|name| {
-            from_php.get(&*name.to_string_lossy()).cloned().unwrap_or_default()
-        })?;
+        let mut settings = Settings::parse(|name| from_php.get(&*name.to_string_lossy()).cloned())?;
         if let Some(table) = &self.table {
             settings.table = std::path::absolute(table)?;
         }

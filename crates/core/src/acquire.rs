@@ -75,6 +75,15 @@ pub fn try_acquire(lock: &Lock, caller: &impl Caller) -> Result<Option<Guard>> {
     }
 }
 
+/// Whether taking `lock` would only re-enter what the caller holds.
+pub fn holds(lock: &Lock, caller: &impl Caller) -> Result<bool> {
+    Registry::with(|registry| {
+        lock.parts
+            .iter()
+            .try_fold(true, |all, part| Ok(all && registry.covers(part, caller.owner())?))
+    })
+}
+
 /// Pauses before another attempt: a random time around `first`, doubled for each earlier
 /// `round`, of a second at most and not beyond `deadline`.
 pub fn back_off(

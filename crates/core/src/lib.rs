@@ -20,7 +20,7 @@ mod settings;
 mod table;
 mod time;
 
-pub use acquire::{Caller, Site, Thread, acquire, back_off, try_acquire};
+pub use acquire::{Caller, Site, Thread, acquire, back_off, holds, try_acquire};
 pub use error::{Error, Kind, Result, escape, quote};
 pub use lock::{Limits, Lock};
 pub use redis::{Eviction, Lease, Primary, Url};

@@ -112,6 +112,7 @@ impl Lock {
 
     /// The same lock, and every name beneath it.
     pub fn wide(&self) -> Result<Self> {
+        self.refuse_files("wide()")?;
         self.changed("wide()", |claim| claim.wide = true)
     }
 
@@ -122,6 +123,17 @@ impl Lock {
             Rc::make_mut(part).claims.iter_mut().for_each(&change);
         }
         Ok(lock)
+    }
+
+    pub(crate) fn refuse_files(&self, method: &str) -> Result<()> {
+        if self.parts.iter().any(|part| matches!(part.place, Place::File(_))) {
+            let name = self.label();
+            return Err(fail!(
+                Unsupported,
+                "The file {name} has no {method}. Use a Mutex or a RedisMutex."
+            ));
+        }
+        Ok(())
     }
 
     pub(crate) fn refuse_permits(&self, method: &str) -> Result<()> {

@@ -43,9 +43,9 @@ const SLOW_HOLD: Setting = Setting { name: c"baton.slow_hold", default: c"30", i
 impl Settings {
     pub const ALL: [Setting; 6] = [TIMEOUT, TABLE, TABLE_SIZE, GROUP, SLOW_WAIT, SLOW_HOLD];
 
-    /// An empty value means the default. A wrong one is an error, since the default might be
-    /// another table than the other processes use.
-    pub fn parse(value_of: impl Fn(&CStr) -> Vec<u8>) -> Result<Self> {
+    /// An empty value means the default, except where it can mean `Off`. A wrong one is an error,
+    /// since the default might be another table than the other processes use.
+    pub fn parse(value_of: impl Fn(&CStr) -> Option<Vec<u8>>) -> Result<Self> {
         let time = |setting: Setting| {
             setting.read(
                 &value_of,
@@ -53,8 +53,12 @@ impl Settings {
                 text(|it| seconds(it.parse().ok()?)),
             )
         };
-        let threshold =
-            |setting| time(setting).map(|time| if time.is_zero() { Duration::MAX } else { time });
+        let threshold = |setting: Setting| {
+            if value_of(setting.name).is_some_and(|value| is_off(&value)) {
+                return Ok(Duration::MAX);
+            }
+            time(setting).map(|time| if time.is_zero() { Duration::MAX } else { time })
+        };
         let size = |it: &str| {
             parse_size::Config::new()
                 .with_binary()
@@ -82,8 +86,14 @@ impl Settings {
 
 impl Default for Settings {
     fn default() -> Self {
-        Self::parse(|_| Vec::new()).expect("the defaults are valid")
+        Self::parse(|_| None).expect("the defaults are valid")
     }
+}
+
+/// PHP's INI parser turns these words into an empty value. `ini_set()` passes them on.
+fn is_off(value: &[u8]) -> bool {
+    let words = ["", "off", "no", "none", "false"];
+    words.iter().any(|word| value.trim_ascii().eq_ignore_ascii_case(word.as_bytes()))
 }
 
 fn text<T>(parse: impl Fn(&str) -> Option<T>) -> impl Fn(&[u8]) -> Option<T> {
@@ -93,11 +103,11 @@ fn text<T>(parse: impl Fn(&str) -> Option<T>) -> impl Fn(&[u8]) -> Option<T> {
 impl Setting {
     fn read<T>(
         self,
-        value_of: impl Fn(&CStr) -> Vec<u8>,
+        value_of: impl Fn(&CStr) -> Option<Vec<u8>>,
         expected: &str,
         parse: impl Fn(&[u8]) -> Option<T>,
     ) -> Result<T> {
-        let value = value_of(self.name);
+        let value = value_of(self.name).unwrap_or_default();
         let value = Some(value.trim_ascii())
             .filter(|value| !value.is_empty())
             .unwrap_or(self.default.to_bytes());

@@ -47,9 +47,27 @@ zend_long baton_coroutine_number(void)
 	return Z_TYPE(number) == IS_LONG ? MAX(Z_LVAL(number), 0) : 0;
 }
 
-static bool is_in(const zend_class_entry *class, const char *namespace, size_t length)
+static bool is_in(const char *name, const char *namespace)
 {
-	return class && ZSTR_LEN(class->name) > length && memcmp(ZSTR_VAL(class->name), namespace, length) == 0;
+	return name[0] == namespace[0] && strncmp(name, namespace, strlen(namespace)) == 0;
+}
+
+/* A name that begins with the namespace in which a method or a closure is written. */
+static const char *written_in(const zend_function *function)
+{
+	/* A file that a method includes has that method's class as its scope, and so have its closures. */
+	if (!function->common.scope || !function->common.function_name) {
+		return "";
+	}
+	if ((function->common.fn_flags & (ZEND_ACC_CLOSURE | ZEND_ACC_FAKE_CLOSURE)) != ZEND_ACC_CLOSURE) {
+		return ZSTR_VAL(function->common.scope->name);
+	}
+	/* Name\Space\{closure} or, from PHP 8.4 on, {closure:{closure:Name\Space\Class::method():1}:2} */
+	const char *name = ZSTR_VAL(function->common.function_name);
+	while (is_in(name, "{closure:")) {
+		name += strlen("{closure:");
+	}
+	return name;
 }
 
 /* The application's file and line: beyond Baton's bridges, and the framework code that calls them. */
@@ -60,11 +78,10 @@ zend_string *baton_site(uint32_t *line)
 		if (!frame->func || !ZEND_USER_CODE(frame->func->type)) {
 			continue;
 		}
-		const zend_class_entry *class = frame->func->common.scope;
-		bool is_framework = site && (is_in(class, ZEND_STRL("Illuminate\\"))
-			|| is_in(class, ZEND_STRL("Symfony\\")) || is_in(class, ZEND_STRL("think\\")));
+		const char *name = written_in(frame->func);
+		bool is_framework = site && (is_in(name, "Illuminate\\") || is_in(name, "Symfony\\") || is_in(name, "think\\"));
 		site = frame;
-		if (!is_framework && !is_in(class, ZEND_STRL("Baton\\"))) {
+		if (!is_framework && !is_in(name, "Baton\\")) {
 			break;
 		}
 	}

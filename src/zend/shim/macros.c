@@ -59,6 +59,14 @@ bool baton_is_exiting(void)
 	return EG(exception) && (zend_is_unwind_exit(EG(exception)) || zend_is_graceful_exit(EG(exception)));
 }
 
+/* The script and its shutdown functions have ended, and PHP itself is disposing of what they left. */
+bool baton_is_cleaning_up(void)
+{
+	/* While the outermost function frees its variables, only the stack still shows its frame. A fatal error leaves frames there. */
+	return EG(flags) & EG_FLAGS_IN_SHUTDOWN && !EG(current_execute_data)
+		&& (CG(unclean_shutdown) || !EG(active) || EG(vm_stack_top) == ZEND_VM_STACK_ELEMENTS(EG(vm_stack)));
+}
+
 bool baton_is_interrupted(void)
 {
 #if PHP_VERSION_ID >= 80200

@@ -119,6 +119,7 @@ pub fn redis_primaries(url: Url, prefix: &[u8]) -> Result<Vec<Primary>> {
 impl Lock {
     /// The claims on this lock's name, and the wide or narrow ones that overlap it.
     pub fn status(&self) -> Result<Status> {
+        self.refuse_files("status()")?;
         let (place, claim) = (&self.parts[0].place, &self.parts[0].claims[0]);
         let parties = match place {
             Place::Redis(keyspace) => keyspace.survey(claim),

@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 
 use super::{Guard, HoldId, Registry};
 use crate::claim::Claim;
-use crate::error::{Result, fail};
+use crate::error::{Kind, Result, fail};
 use crate::lock::Part;
 
 impl Registry {
@@ -40,6 +40,13 @@ impl Registry {
                 let claims = lacking.into_iter().cloned().collect();
                 Some(Rc::new(Part::new(part.place.clone(), claims)))
             }
+        })
+    }
+
+    pub fn covers(&mut self, part: &Part, owner: u64) -> Result<bool> {
+        part.claims.iter().try_fold(true, |all, claim| match self.covering(part, claim, owner) {
+            Err(error) if error.kind() == Kind::Deadlock => Ok(false),
+            hold => Ok(all && hold?.is_some()),
         })
     }
 
