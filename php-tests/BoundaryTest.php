@@ -9,6 +9,7 @@ use Baton\LockLostException;
 use Baton\Monitor;
 use Baton\Mutex;
 use Baton\RedisMutex;
+use BatonTests\Support\Process;
 use BatonTests\Support\TestCase;
 
 use function Baton\all;
@@ -79,6 +80,7 @@ final class BoundaryTest extends TestCase
         }
         self::assertThrows(\Exception::class, 'not allowed', fn () => unserialize('O:11:"Baton\Guard":0:{}'));
         self::assertSame([true, false], [in_array($lock, [$lock]), in_array($lock, [new Mutex('other')])]);
+        self::assertTrue(in_array($lock, [true]));
     }
 
     public function testSubclassesAndMocksWork()
@@ -172,6 +174,21 @@ final class BoundaryTest extends TestCase
         self::assertSame([500, 500, 500, 500, 0], $child->next());
     }
 
+    public function testAutoloaderMayLockWhileADefaultArgumentIsWorkedOut()
+    {
+        // The first printf() leaves values on the stack, where PHP then makes a frame that it fills in part.
+        $child = new Process([PHP_BINARY, ...Process::flags(), '-r', <<<'PHP'
+            spl_autoload_register(function () {
+                $guard = (new Baton\Mutex('compile'))->acquire();
+                eval('class Mode { const FIRST = 5; }');
+            });
+            function job($mode = Mode::FIRST, $count = 1) { return $mode; }
+            printf('%d%d%d%d', 1, 2, 3, 4);
+            printf('%d', job(count: 2));
+            PHP]);
+        self::assertSame([0, '12345'], [$child->wait(), $child->log()]);
+    }
+
     public function testMonitorTellsWhatTheCallerHolds()
     {
         [$lock, $other] = [new Mutex('held:1'), new Mutex('other')];
@@ -180,7 +197,8 @@ final class BoundaryTest extends TestCase
         self::assertSame([false, true, false, false], $lock->shared()->synchronized($holds));
         self::assertSame([true, true, true, true], all((new Mutex('held'))->wide(), $other)->synchronized($holds));
         self::assertSame([false, false, false, false], $lock->synchronized(fn () => asStranger($holds)));
-        self::assertThrows(\TypeError::class, 'by the extension', fn () => Monitor::holds($this->createMock(Lock::class)));
+        $foreign = $this->createMock(Lock::class);
+        self::assertThrows(\TypeError::class, 'by the extension', fn () => Monitor::holds($foreign));
     }
 
     public function testHolderMayBeGivenAName()

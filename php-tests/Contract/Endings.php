@@ -71,9 +71,9 @@ trait Endings
             $step = $child->tell()->next();
         }
         self::assertSame('write', $step);
-        self::assertSame([], array_diff($free(), ['local']));
+        self::assertSame(['local'], $free());
         self::assertSame('close', $child->tell()->next());
-        self::assertSame(['session'], array_values(array_diff($free(), ['local'])));
+        self::assertSame(['session', 'local'], $free());
         $child->tell()->wait();
         self::assertSame($names, $free());
     }

@@ -93,6 +93,20 @@ trait Guards
             fn () => $throughVariable() && self::fail(),
             $wrapper,
             $throughVariable,
+            function () use ($wrapper) {
+                $guard = $wrapper();
+                return $guard;
+            },
+            function () use ($lock) {
+                try {
+                    return $lock->acquire();
+                } finally {
+                    clearstatcache();
+                }
+            },
+            function () use ($wrapper) {
+                array_map($wrapper, [1]);
+            },
             $lock->acquire(...),
             fn () => $abortUnless($lock->acquire(0), strrev('busy')),
             fn () => boolval($wrapper()),
@@ -112,6 +126,17 @@ trait Guards
         $guard = null;
         $lock->acquire()->release();
         self::assertFalse((fn ($guard) => !$guard->isHeld() || isFree($lock))($lock->acquire()));
+        self::assertFalse((fn (?Guard $guard) => !$guard || isFree($lock))($lock->acquire()));
+        (function ($guard) use (&$guards) {
+            $guards[] = $guard ?: null;
+        })($lock->acquire());
+        $guards = [];
+        (function ($isWanted) use ($lock) {
+            $guard = $lock->acquire();
+            if ($isWanted) {
+                return $guard;
+            }
+        })(false);
         $guards[] = $lock->acquire();
         array_pop($guards);
         $guards[] = $lock->acquire();

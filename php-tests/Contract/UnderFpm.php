@@ -97,7 +97,8 @@ trait UnderFpm
                     return 0;
                 }
             };
-            $callbacks = array_map(fn ($name) => [$handler, $name], ['open', 'close', 'read', 'write', 'destroy', 'gc']);
+            $methods = ['open', 'close', 'read', 'write', 'destroy', 'gc'];
+            $callbacks = array_map(fn ($name) => [$handler, $name], $methods);
             $form === 'object' ? session_set_save_handler($handler, false) : session_set_save_handler(...$callbacks);
             session_start();
             $_SESSION['count'] = ($_SESSION['count'] ?? 0) + 1;

@@ -81,6 +81,20 @@ final class FileTest extends TestCase
         self::assertRefuses(\TypeError::class, 'not a valid stream', $lock);
     }
 
+    public function testGuardThatAnExitFreesHoldsUntilItsStreamIsFlushed()
+    {
+        $path = $this->path;
+        $child = $this->spawn(function () use ($path) {
+            register_shutdown_function(fn () => say() ?? hear());
+            stream_filter_append($GLOBALS['stream'] = fopen($path, 'w'), 'convert.base64-encode');
+            $guard = (new FlockMutex($GLOBALS['stream']))->acquire();
+            exit((int) !fwrite($GLOBALS['stream'], 'a'));
+        });
+        $child->next();
+        self::assertFalse($this->flockCommandGetsIt());
+        self::assertSame([0, 'YQ=='], [$child->tell()->wait(), file_get_contents($path)]);
+    }
+
     public function testBadFileIsRefusedWithItsCause()
     {
         fclose($closed = fopen($this->path, 'c'));
@@ -98,7 +112,7 @@ final class FileTest extends TestCase
         self::assertThrows(
             \LogicException::class,
             'no fence',
-            fn () => (new FlockMutex($this->path))->acquire()->fence(),
+            fn () => (new FlockMutex($this->path))->synchronized(fn ($guard) => $guard->fence()),
         );
     }
 

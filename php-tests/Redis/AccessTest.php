@@ -26,7 +26,7 @@ final class AccessTest extends TestCase
         self::assertSame('in', $waiter->next());
         self::assertFalse(isFree($at->lock()));
         self::release($waiter);
-        self::assertTrue(all($at->lock()->wide(), $at->lock('b'))->acquire()->isHeld());
+        self::assertTrue(all($at->lock()->wide(), $at->lock('b'))->synchronized(fn ($guard) => $guard->isHeld()));
     }
 
     public function testEveryUrlFormReachesTheSameLock()

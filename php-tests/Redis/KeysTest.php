@@ -175,7 +175,7 @@ final class KeysTest extends TestCase
         self::assertSame('in', $waiter->next());
         self::assertThrows(LockLostException::class, 'lost it', $guard->release(...));
         self::release($waiter);
-        self::assertGreaterThan($fence, $at->lock()->acquire()->fence());
+        self::assertGreaterThan($fence, $at->lock()->synchronized(fn ($guard) => $guard->fence()));
     }
 
     public function testOutOfMemoryRefusesNewLocksButKeepsAndReleasesOldOnes()

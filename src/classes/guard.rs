@@ -73,8 +73,10 @@ fn release(call: &Call) -> Flow {
 /// It still holds if its destructor came early, or not at all, as in an exit or after a fatal error.
 impl Drop for PhpGuard {
     fn drop(&mut self) {
-        // The end of the request releases what PHP frees before it writes the session.
-        if !zend::is_cleaning_up() {
+        // The end of the request comes after the session is written, and after PHP has flushed the
+        // streams, whose filters may not run here.
+        let must_flush = !self.lock.streams.is_empty() && zend::is_request_ending();
+        if !zend::is_cleaning_up() && !must_flush {
             let _ = self.guard.get().release();
         }
         KEPT.with_borrow_mut(|kept| kept.remove(&self.number));

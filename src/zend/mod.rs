@@ -177,6 +177,11 @@ pub fn is_cleaning_up() -> bool {
     sys::baton_is_cleaning_up()
 }
 
+/// From `exit()` or the end of the script on.
+pub fn is_request_ending() -> bool {
+    sys::baton_is_request_ending()
+}
+
 /// The class of the pending exception.
 pub fn thrown_class() -> Option<String> {
     exception(ce::throwable()).map(Object::class_name)

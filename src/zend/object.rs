@@ -82,9 +82,13 @@ unsafe extern "C" fn destroy(object: *mut ZendObject) {
     }
 }
 
-/// Locks have no properties, so `==` would find them all equal. It is reached only for two objects.
-extern "C" fn compare(_: *mut Zval, _: *mut Zval) -> std::ffi::c_int {
-    1
+/// Locks have no properties, so `==` would find them all equal.
+unsafe extern "C" fn compare(one: *mut Zval, other: *mut Zval) -> std::ffi::c_int {
+    // SAFETY: Zend passes two live values, of which at least one is an object.
+    unsafe {
+        let are_objects = (*one).is_object() && (*other).is_object();
+        if are_objects { 1 } else { sys::zend_std_compare_objects(one, other) }
+    }
 }
 
 unsafe extern "C" fn free(object: *mut ZendObject) {

@@ -27,6 +27,7 @@ unsafe extern "C" {
     pub fn baton_log(line: *const c_char);
     pub safe fn baton_is_exiting() -> bool;
     pub safe fn baton_is_cleaning_up() -> bool;
+    pub safe fn baton_is_request_ending() -> bool;
     pub safe fn baton_is_interrupted() -> bool;
     pub fn baton_serve_interrupt();
     pub safe fn baton_vm_stack() -> *const c_void;
@@ -70,6 +71,7 @@ unsafe extern "C" {
     pub fn zend_clear_exception();
     pub safe fn zend_fiber_switch_blocked() -> bool;
     pub fn zend_objects_destroy_object(object: *mut zend_object);
+    pub fn zend_std_compare_objects(one: *mut zval, other: *mut zval) -> c_int;
     pub fn zend_ini_string(name: *const c_char, length: usize, original: c_int) -> *const c_char;
     pub fn zend_unregister_ini_entries(module: c_int);
     pub fn display_ini_entries(module: *mut zend_module_entry);

@@ -62,9 +62,18 @@ bool baton_is_exiting(void)
 /* The script and its shutdown functions have ended, and PHP itself is disposing of what they left. */
 bool baton_is_cleaning_up(void)
 {
-	/* While the outermost function frees its variables, only the stack still shows its frame. A fatal error leaves frames there. */
-	return EG(flags) & EG_FLAGS_IN_SHUTDOWN && !EG(current_execute_data)
-		&& (CG(unclean_shutdown) || !EG(active) || EG(vm_stack_top) == ZEND_VM_STACK_ELEMENTS(EG(vm_stack)));
+	if (!(EG(flags) & EG_FLAGS_IN_SHUTDOWN) || EG(current_execute_data)) {
+		return false;
+	}
+	/* While a shutdown function frees its variables, only the stack still shows its frame. A fatal
+	 * error leaves frames there for good, and makes PHP change how it frees the globals when it gets to them. */
+	return !EG(active) || EG(vm_stack_top) == ZEND_VM_STACK_ELEMENTS(EG(vm_stack))
+		|| EG(symbol_table).pDestructor != ZVAL_PTR_DTOR;
+}
+
+bool baton_is_request_ending(void)
+{
+	return EG(flags) & EG_FLAGS_IN_SHUTDOWN || (EG(exception) && zend_is_unwind_exit(EG(exception)));
 }
 
 bool baton_is_interrupted(void)

@@ -8,6 +8,7 @@
 #include "php.h"
 #include "ext/spl/spl_exceptions.h"
 #include "zend_exceptions.h"
+#include "zend_vm_opcodes.h"
 
 /* A frame of PHP code that was waiting for a call when the object was made. */
 typedef struct {
@@ -23,8 +24,10 @@ static __thread struct {
 	/* Innermost first. */
 	origin origins[8];
 	int count;
-	/* The innermost function has the form `$x = make(); ... return $x;`, and its caller wants no result. */
-	bool is_returned_in_vain;
+	/* How many of them, from the innermost on, do no more with the object than return it. */
+	int returning;
+	/* The call of a function that took it as an argument of any type, and tested it. */
+	const zend_op *tester;
 } watched;
 
 static bool is_php_code(const zend_execute_data *frame)
@@ -32,39 +35,66 @@ static bool is_php_code(const zend_execute_data *frame)
 	return frame && frame->func && ZEND_USER_CODE(frame->func->type);
 }
 
-static bool returns_assigned_variable(const zend_execute_data *frame)
+static bool is_temporary(zend_uchar type)
 {
-	const zend_op *op = frame->opline + 1, *end = frame->func->op_array.opcodes + frame->func->op_array.last;
-	if (frame->opline->opcode != ZEND_DO_FCALL) {
+	return type & (IS_VAR | IS_TMP_VAR);
+}
+
+/* Other frames may be the engine's stand-ins, which have few of their fields set. */
+static bool is_in_call(const zend_execute_data *frame)
+{
+	zend_uchar code = frame->opline->opcode;
+	return code == ZEND_DO_FCALL || code == ZEND_DO_UCALL || code == ZEND_DO_ICALL || code == ZEND_DO_FCALL_BY_NAME;
+}
+
+static bool is_branch(const zend_op *op)
+{
+	uint32_t flags = zend_get_opcode_flags(op->opcode);
+	return (ZEND_VM_OP1_FLAGS(flags) & ZEND_VM_OP_MASK) == ZEND_VM_OP_JMP_ADDR
+		|| (ZEND_VM_OP2_FLAGS(flags) & ZEND_VM_OP_MASK) == ZEND_VM_OP_JMP_ADDR;
+}
+
+/* Whether the running call is `return call();`, or `$x = call(); ... return $x;` with no branch between. */
+static bool returns_result(const zend_execute_data *frame)
+{
+	const zend_op *call = frame->opline, *op = call + 1;
+	const zend_op *last = frame->func->op_array.opcodes + frame->func->op_array.last - 1;
+	uint32_t slot = call->result.var;
+	if (op->opcode == ZEND_ASSIGN && op->op1_type == IS_CV) {
+		slot = op->op1.var;
+	} else if (op->opcode == ZEND_QM_ASSIGN && op->result_type == IS_CV) {
+		/* The optimizer's form of it. */
+		slot = op->result.var;
+	} else if (op->opcode != ZEND_RETURN && op->opcode != ZEND_VERIFY_RETURN_TYPE) {
 		return false;
 	}
-	/* The second form is the optimizer's. */
-	bool is_assign = op->opcode == ZEND_ASSIGN && op->op1_type == IS_CV;
-	if (!is_assign && !(op->opcode == ZEND_QM_ASSIGN && op->result_type == IS_CV)) {
-		return false;
-	}
-	for (uint32_t variable = is_assign ? op->op1.var : op->result.var; op < end; op++) {
-		if (op->opcode == ZEND_RETURN && op->op1_type == IS_CV && op->op1.var == variable) {
-			return true;
+	for (; op->opcode != ZEND_RETURN; op++) {
+		if (op == last || is_branch(op)) {
+			return false;
 		}
 	}
-	return false;
+	return is_temporary(call->result_type) && op->op1_type != IS_CONST && op->op1.var == slot;
 }
 
 void baton_watch(const zend_object *object, const char *message)
 {
-	int count = 0;
+	int count = 0, returning = 0;
 	const zend_execute_data *frame = EG(current_execute_data);
 	for (; frame && count < (int) (sizeof watched.origins / sizeof(origin)); frame = frame->prev_execute_data) {
-		if (is_php_code(frame)) {
-			watched.origins[count++] = (origin) { frame, frame->opline, frame->call ? frame->call->func : NULL };
+		if (!is_php_code(frame)) {
+			continue;
 		}
+		if (!is_in_call(frame)) {
+			break;
+		}
+		returning += returning == count && returns_result(frame);
+		watched.origins[count++] = (origin) { frame, frame->opline, frame->call ? frame->call->func : NULL };
 	}
-	frame = count ? watched.origins[0].frame : NULL;
-	watched.is_returned_in_vain = frame && !frame->return_value && returns_assigned_variable(frame);
 	watched.object = object;
 	watched.message = message;
 	watched.count = count;
+	watched.returning = returning;
+	watched.tester = NULL;
 }
 
 void baton_unwatch(const zend_object *object)
@@ -91,11 +121,6 @@ static const origin *origin_in(const zend_object *object, const zend_execute_dat
 	return NULL;
 }
 
-static bool is_temporary(zend_uchar type)
-{
-	return type & (IS_VAR | IS_TMP_VAR);
-}
-
 /* The instruction, up to the running one, that uses up the result of the call; and in `slot`, where it finds that. */
 static const zend_op *consumer(const origin *from, uint32_t *slot)
 {
@@ -106,7 +131,7 @@ static const zend_op *consumer(const origin *from, uint32_t *slot)
 		}
 		if (op->opcode == ZEND_QM_ASSIGN || op->opcode == ZEND_JMP_SET || op->opcode == ZEND_COALESCE) {
 			*slot = op->result.var;
-		} else if (op->opcode != ZEND_VERIFY_RETURN_TYPE && op->opcode != ZEND_JMP_NULL) {
+		} else if (op->opcode != ZEND_VERIFY_RETURN_TYPE && op->opcode != ZEND_JMP_NULL && op->opcode != ZEND_FAST_CALL) {
 			return op;
 		}
 	}
@@ -133,10 +158,12 @@ void baton_refuse_if_dropped(const zend_object *object)
 		return;
 	}
 	uint32_t slot;
-	bool is_unwanted = from == watched.origins || (from == watched.origins + 1 && watched.is_returned_in_vain);
-	/* While an outer call ends, what goes is otherwise a local variable of the function that it called. */
-	if (frame->opline == from->call ? is_unwanted
-		: consumer(from, &slot) == frame->opline && holds(ZEND_CALL_VAR(frame, slot), object)) {
+	/* While the call itself ends, what goes is its result or else a local variable of the function. */
+	bool is_dropped = frame->opline == from->call
+		? from <= watched.origins + watched.returning
+		: frame->opline == watched.tester
+			|| (consumer(from, &slot) == frame->opline && holds(ZEND_CALL_VAR(frame, slot), object));
+	if (is_dropped) {
 		refuse();
 	}
 }
@@ -152,16 +179,15 @@ void baton_refuse_if_called_in_passing(const zend_object *object)
 	}
 }
 
-/* A `cast_object`. A function that tests its argument does not keep it: `abort_unless(make())`. */
+/* A `cast_object`. It tells `abort_unless(make())` from a function that is given the object to work under. */
 int baton_cast(zend_object *object, zval *result, int type)
 {
 	zend_execute_data *frame = EG(current_execute_data);
 	const origin *from = type == _IS_BOOL && frame ? origin_in(object, frame->prev_execute_data) : NULL;
-	if (from && from->receiver == frame->func && GC_REFCOUNT(object) == 1 && frame->prev_execute_data->opline != from->call) {
-		for (uint32_t at = 1; at <= MIN(ZEND_CALL_NUM_ARGS(frame), frame->func->common.num_args); at++) {
-			if (holds(ZEND_CALL_ARG(frame, at), object)) {
-				refuse();
-				break;
+	if (from && from->receiver && from->receiver == frame->func) {
+		for (uint32_t at = 0; at < MIN(ZEND_CALL_NUM_ARGS(frame), frame->func->common.num_args); at++) {
+			if (holds(ZEND_CALL_ARG(frame, at + 1), object) && !ZEND_TYPE_IS_COMPLEX(frame->func->common.arg_info[at].type)) {
+				watched.tester = from->frame->opline;
 			}
 		}
 	}
