@@ -5,17 +5,24 @@ declare(strict_types=1);
 namespace Baton;
 
 use Baton\Support\Config;
+use Baton\Support\Decorator;
 use Baton\Support\Driver;
 use Baton\Support\Rule;
 use Baton\Support\Secret;
+use Baton\Support\Spec;
+use Baton\Support\Text;
 use Baton\Support\TransactionalLock;
 use Baton\Support\Transactions;
 use Baton\Testing\FakeLocks;
 
-/** Makes an application's locks, with the driver, defaults and rules of one config array. */
+/**
+ * Makes an application's locks, with the driver, defaults and rules of one config array.
+ *
+ * @phpstan-import-type Shape from Spec
+ */
 class Locks
 {
-    private readonly Config $config;
+    protected readonly Config $config;
 
     /**
      * @param array<array-key, mixed> $config See docs/frameworks.md.
@@ -23,7 +30,7 @@ class Locks
      */
     public function __construct(
         #[\SensitiveParameter] array $config = [],
-        private readonly ?Transactions $transactions = null,
+        protected readonly ?Transactions $transactions = null,
     ) {
         // Replaced in the argument itself, which PHP 8.1 would show in a trace.
         $config['url'] = Secret::of($config['url'] ?? null);
@@ -31,42 +38,53 @@ class Locks
     }
 
     /**
-     * The lock of that name: a Mutex, FlockMutex or RedisMutex, as the driver has it.
+     * The lock of that name: a Mutex, FlockMutex or RedisMutex, as the driver has it, which a bridge wraps.
      *
      * @param float|null $timeout Seconds to wait; null is the configured default, as for $maxWaiters.
+     * @param bool $guardsRows False lets it be taken in a database transaction that has already read.
+     * @return Mutex|FlockMutex|RedisMutex|Decorator
      */
-    public function lock(string $name, ?float $timeout = null, int $permits = 1, ?int $maxWaiters = null): Lock
-    {
-        return $this->bind((new Driver($this->config))->lock($name, $timeout, $permits, $maxWaiters));
+    public function lock(
+        string $name,
+        ?float $timeout = null,
+        int $permits = 1,
+        ?int $maxWaiters = null,
+        bool $guardsRows = true,
+    ): Lock {
+        $lock = (new Driver($this->config))->lock($name, $timeout, $permits, $maxWaiters);
+        if ($this->transactions === null) {
+            return $lock;
+        }
+        $specs = [Spec::of($name, $timeout, $permits, $maxWaiters, $guardsRows)];
+        return new TransactionalLock($lock, $specs, $this->transactions, $this->config->holdInTransactions);
     }
 
-    /** The lock on that name and on every name beneath it. */
-    public function wide(string $name, ?float $timeout = null): Lock
+    /**
+     * The lock on that name and on every name beneath it.
+     *
+     * @return Mutex|FlockMutex|RedisMutex|Decorator
+     */
+    public function wide(string $name, ?float $timeout = null, bool $guardsRows = true): Lock
     {
-        return $this->bind((new Driver($this->config))->wide($name, $timeout));
+        return $this->lock($name, $timeout, guardsRows: $guardsRows)->wide();
     }
 
     /** Every one of the locks, or none. Unlike Baton\all(), it also takes those of a bridge or a fake. */
     public function all(Lock ...$locks): Lock
     {
-        return $this->bind(all(...array_map(TransactionalLock::unwrap(...), $locks)));
+        $all = all(...array_map(TransactionalLock::unwrap(...), array_values($locks)));
+        return $this->transactions === null
+            ? $all
+            : new TransactionalLock($all, Spec::join($locks), $this->transactions, $this->config->holdInTransactions);
     }
 
-    /** All the locks of a declared rule, as in `rule('checkout', goods: [1, 2], user: 7)`. */
+    /**
+     * All the locks of a declared rule, as in `rule('checkout', goods: [1, 2], user: 7)`.
+     * It also takes `timeout`, `maxWaiters` and `guardsRows`, as lock() does.
+     */
     public function rule(string $ruleName, mixed ...$values): Lock
     {
-        $rule = $this->findRule($ruleName) ?? throw new \InvalidArgumentException(sprintf(
-            'There is no lock rule %s. The "rules" setting has: %s.',
-            Support\Text::quote($ruleName),
-            Support\Text::quoteAll(array_keys($this->config->rules)),
-        ));
-        return $rule->lock($this, $values);
-    }
-
-    /** @internal For the middleware. */
-    public function findRule(string $name): ?Rule
-    {
-        return $this->config->rules[$name] ?? null;
+        return ($this->config->rules[$ruleName] ?? throw $this->noRule($ruleName))->lock($this, $values);
     }
 
     /**
@@ -74,28 +92,48 @@ class Locks
      * A lock that was lost on the way rolls the transaction back.
      *
      * @template T
-     * @param callable(): T $code
-     * @param string|null $connection The database connection; null is the default one.
+     * @param (callable(): T)|(callable(Guard): T) $code If its first parameter is required, it receives the Guard.
+     * @param string|int|null $connection The database connection; null is the default one. An integer is $attempts.
+     * @param float|null $timeout Seconds to wait for the lock; null is its own.
+     * @param int $attempts How often to run the transaction if the database reports a deadlock. The lock stays held.
      * @return T
      * @throws LockException
      */
-    public function transaction(Lock|string $lock, callable $code, ?string $connection = null): mixed
-    {
+    public function transaction(
+        Lock|string $lock,
+        callable $code,
+        string|int|null $connection = null,
+        ?float $timeout = null,
+        int $attempts = 1,
+    ): mixed {
         $database = $this->transactions ?? throw new \LogicException(
             'transaction() needs the Laravel or ThinkPHP bridge. Elsewhere, begin and commit inside synchronized().',
         );
-        if ((new \ReflectionFunction($code(...)))->isGenerator()) {
+        [$name, $times] = is_int($connection) ? [null, $connection] : [$connection, $attempts];
+        if ($times < 1 || (is_int($connection) && $attempts !== 1)) {
+            throw new \ValueError('transaction() takes one number of attempts, which must be 1 or more.');
+        }
+        $function = new \ReflectionFunction($code(...));
+        if ($function->isGenerator()) {
             throw new \ValueError('The body of a generator would run after the commit and the release.');
         }
-        $lock = is_string($lock) ? $this->lock($lock) : $this->all($lock);
-        return $lock->synchronized(static fn (Guard $guard): mixed => $database->run(
-            static function () use ($code, $guard): mixed {
-                $result = $code();
+        $isRetry = false;
+        $attempt = static function (Guard $guard) use ($function, &$isRetry): mixed {
+            /** @var bool $isRetry */
+            if ($isRetry) {
                 $guard->assertHeld();
-                return $result;
-            },
-            $connection,
-        ));
+            }
+            $isRetry = true;
+            /** @var T $result */
+            $result = $function->invokeArgs($function->getNumberOfRequiredParameters() > 0 ? [$guard] : []);
+            $guard->assertHeld();
+            return $result;
+        };
+        $lock = is_string($lock) ? $this->named($lock) : $this->all($lock);
+        return $lock->synchronized(
+            static fn (Guard $guard): mixed => $database->run(static fn (): mixed => $attempt($guard), $name, $times),
+            $timeout,
+        );
     }
 
     /**
@@ -111,13 +149,58 @@ class Locks
     /** A stand-in for tests, with the same rules and database. */
     public function fake(): FakeLocks
     {
-        return new FakeLocks(['rules' => $this->config->rules], $this->transactions);
+        $config = ['rules' => $this->config->rules, 'hold_in_transactions' => $this->config->holdInTransactions];
+        return new FakeLocks($config, $this->transactions);
     }
 
-    private function bind(Lock $lock): Lock
+    /** @internal The lock for a plain name, where somebody may have meant a rule. */
+    public function named(string $name): Lock
     {
-        return $this->transactions !== null && $this->config->holdInTransactions
-            ? new TransactionalLock($lock, $this->transactions)
-            : $lock;
+        if (($this->config->rules[$name] ?? null)?->isOnly($name) === false) {
+            throw new \InvalidArgumentException(sprintf(
+                '%1$s is a rule. Pass Baton::rule(%1$s, ...) or, for one lock of that name, Baton::lock(%1$s).',
+                Text::quote($name),
+            ));
+        }
+        return $this->lock($name);
+    }
+
+    /**
+     * @internal For the middleware: a declared rule, or a name that cannot be a misspelt one. That has a
+     * placeholder or, if no rule has one, a colon.
+     */
+    public function ruleOrPattern(string $text): Rule
+    {
+        $rules = $this->config->rules;
+        $marks = str_contains(Text::quoteAll(array_keys($rules)), ':') ? '{' : '{:';
+        return $rules[$text] ?? (strpbrk($text, $marks) !== false ? Rule::of($text, $text) : throw $this->noRule(
+            $text,
+            sprintf(' For one lock of that name, declare the rule %1$s => [%1$s].', Text::quote($text)),
+        ));
+    }
+
+    /**
+     * @internal The lock that has these Specs.
+     * @param list<Shape> $specs
+     */
+    public function restore(array $specs): Lock
+    {
+        $locks = [];
+        foreach ($specs as $it) {
+            $lock = $this->lock($it['name'], $it['timeout'], $it['permits'], $it['maxWaiters'], $it['guardsRows']);
+            $lock = $it['wide'] ? $lock->wide() : $lock;
+            $locks[] = $it['shared'] ? $lock->shared() : $lock;
+        }
+        return $this->all(...$locks);
+    }
+
+    private function noRule(string $name, string $advice = ''): \InvalidArgumentException
+    {
+        return new \InvalidArgumentException(sprintf(
+            'There is no lock rule %s. The "rules" setting has: %s.%s',
+            Text::quote($name),
+            Text::quoteAll(array_keys($this->config->rules)),
+            $advice,
+        ));
     }
 }

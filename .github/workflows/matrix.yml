@@ -35,3 +35,21 @@ jobs:
           micromamba-binary-path: /usr/local/bin/micromamba
           init-shell: none
       - run: scripts/matrix ${{ matrix.php }}
+
+  frameworks:
+    name: Laravel and ThinkPHP
+    runs-on: ubuntu-24.04
+    timeout-minutes: 30
+    container:
+      image: debian:12
+      options: --init
+    steps:
+      - run: apt-get update -qq && apt-get install -qq --no-install-recommends ca-certificates curl git unzip
+      - uses: actions/checkout@v4
+        with:
+          persist-credentials: false
+          # The tests build the released commit.
+          fetch-depth: 0
+      - run: git config --global --add safe.directory "$PWD"
+      - uses: dtolnay/rust-toolchain@stable
+      - run: scripts/frameworks

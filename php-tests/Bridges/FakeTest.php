@@ -3,7 +3,9 @@
 namespace BatonTests\Bridges;
 
 use Baton\ConflictException;
+use Baton\DeadlockException;
 use Baton\Guard;
+use Baton\LockLostException;
 use Baton\Locks;
 use Baton\Mutex;
 use Baton\Testing\FakeLocks;
@@ -69,6 +71,70 @@ final class FakeTest extends TestCase
             'generator' => \ValueError::class,
             'assertion' => \AssertionError::class,
         ], (new Process([...$php, ...Process::flags(), $script]))->next());
+    }
+
+    /**
+     * @testWith ["real"]
+     *           ["fake"]
+     *           ["fake without the extension"]
+     */
+    public function testRefusesAndReportsAsTheRealLocksDo($kind)
+    {
+        $script = Script::write(function () use ($kind) {
+            $locks = new Locks(['namespace' => $kind === 'real' ? 'unique' . getmypid() : '']);
+            $locks = $kind === 'real' ? $locks : $locks->fake();
+            $lock = $locks->lock('a:1');
+            $within = fn ($outer, $inner) => fn () => $outer->synchronized(fn () => $inner->synchronized('time'));
+            $uses = [
+                'reader writes' => $within($lock->shared(), $lock),
+                'narrow goes wide' => $within($lock, $locks->wide('a')),
+                'writer reads' => $within($locks->wide('a'), $lock->shared()),
+                'one after the other' => fn () => $lock->shared()->synchronized('time') && $lock->synchronized('time'),
+                'kept reader writes' => fn () => ($guard = $lock->shared()->acquire()) && $lock->synchronized('time'),
+                'readers with permits' => fn () => $locks->lock('p', permits: 2)->shared(),
+                'tested' => fn () => $lock->acquire() ? 1 : 0,
+                'asked' => fn () => $lock->acquire()->isHeld(),
+                'dropped' => function () use ($lock) {
+                    $lock->acquire();
+                },
+                'released' => fn () => $lock->acquire()->release(),
+                'replaced' => function () use ($lock) {
+                    for ($round = 0; $round < 3; $round++) {
+                        $guard = $lock->acquire();
+                    }
+                },
+            ];
+            $describe = fn ($status) => [array_map(fn ($it) => [$it->mode, $it->pid === getmypid()], $status->holders)];
+            $look = fn () => [...$describe($lock->status()), $lock->status()->waiters, count($locks->statuses())];
+            return array_map(fn ($use) => ($refusal = thrown($use)) ? get_class($refusal) : null, $uses) + [
+                'status' => [$lock->shared()->synchronized(fn () => $lock->shared()->synchronized($look)), $look()],
+                'result' => (new LockLostException('x'))->getResult(),
+            ];
+        }, "require '" . App::ROOT . "/php/bootstrap.php'; \\BatonTests\\Support\\say(%s);");
+        $php = str_contains($kind, 'without') ? App::phpWithoutBaton() : [PHP_BINARY];
+        self::assertSame([
+            'reader writes' => DeadlockException::class,
+            'narrow goes wide' => DeadlockException::class,
+            'writer reads' => null,
+            'one after the other' => null,
+            'kept reader writes' => DeadlockException::class,
+            'readers with permits' => \LogicException::class,
+            'tested' => \LogicException::class,
+            'asked' => \LogicException::class,
+            'dropped' => \LogicException::class,
+            'released' => null,
+            'replaced' => null,
+            'status' => [[[['shared', true]], [], 1], [[], [], 0]],
+            'result' => null,
+        ], (new Process([...$php, ...Process::flags(), $script]))->next());
+    }
+
+    public function testBusyNameHasAHolder()
+    {
+        $fake = (new FakeLocks())->busy('goods:2');
+        [$holder] = $fake->wide('goods')->status()->holders;
+        self::assertSame(['goods:2', 'exclusive', null], [$holder->name, $holder->mode, $holder->pid]);
+        self::assertSame(['goods:2'], array_column($fake->statuses(), 'name'));
     }
 
     public function testAssertionsPassAndFailThroughPhpUnit()

@@ -107,6 +107,23 @@ final class LocksTest extends TestCase
         }
     }
 
+    public function testRuleTakesATimeoutAndAQueueLimit()
+    {
+        $locks = new Locks($config = self::config(more: ['rules' => [
+            'soon' => ['a', 'timeout' => '0.01'],
+            'alone' => ['a' => 'wide', 'max_waiters' => 0],
+            'odd' => ['timeout' => 'shared', 'b:{timeout}'],
+        ]]));
+        $holder = $this->holder(fn () => (new Locks($config))->lock('a'));
+        self::assertRefuses(TimeoutException::class, 'after 0.01 s', $locks->rule('soon'));
+        self::assertRefuses(TimeoutException::class, 'after 0.02 s', $locks->rule('soon', timeout: 0.02));
+        self::assertRefuses(QueueFullException::class, '', $locks->rule('soon', maxWaiters: 0));
+        self::assertRefuses(QueueFullException::class, '', $locks->rule('alone'));
+        self::release($holder);
+        $free = fn () => [isFree($locks->lock('timeout')), isFree($locks->lock('b:5'))];
+        self::assertSame([false, false], $locks->rule('odd', timeout: 5)->synchronized($free));
+    }
+
     public function testOrdinaryValuesGiveTheNameThatOneWouldWrite()
     {
         $locks = new Locks(self::config());
@@ -146,8 +163,11 @@ final class LocksTest extends TestCase
             '{a}, not an empty one' => fn () => $locks->rule('pair', a: '', b: 1),
             '{b}, not an empty one' => fn () => $locks->rule('pair', a: 1, b: []),
             '1 to 1,024 bytes' => fn () => $files->lock(''),
+            'for "timout". Its settings are' => fn () => new Locks(['rules' => ['a' => ['b', 'timout' => 3]]]),
+            '"max_waiters" must be' => fn () => new Locks(['rules' => ['a' => ['b', 'max_waiters' => 'x']]]),
+            '"maxWaiters" must be' => fn () => $locks->rule('pair', a: 1, b: 2, maxWaiters: -1),
             'has no permits' => fn () => $files->lock('a', permits: 2),
-            'has no wide locks' => fn () => $files->rule('audit', order: 1),
+            'has no wide()' => fn () => $files->rule('audit', order: 1),
             'has no listing' => fn () => $files->statuses(),
             'needs the Laravel or ThinkPHP bridge' => fn () => $locks->transaction('a', 'time'),
         ];

@@ -4,13 +4,16 @@ namespace BatonTests\Bridges;
 
 use Baton\Mutex;
 use Baton\ThinkPHP\Baton;
+use Baton\TimeoutException;
 use BatonTests\Bridges\Support\App;
 use BatonTests\Bridges\Support\FrameworkContract;
 use BatonTests\Bridges\Support\ThinkApp;
 use BatonTests\Support\MariaDb;
 use BatonTests\Support\Redis;
+use think\exception\Handle;
 use think\facade\Db;
 use think\facade\Route;
+use think\Response;
 
 use function BatonTests\Support\hear;
 use function BatonTests\Support\isFree;
@@ -67,17 +70,56 @@ final class ThinkPhpTest extends FrameworkContract
         self::assertStringContainsString('has no Redis store "file"', $message);
     }
 
+    public function testRedisStoreThatWouldClearTheLocksIsRefused()
+    {
+        $app = $this->app()->useRedis(Redis::shared());
+        $app->write('app/OwnRedis.php', '<?php namespace app; class OwnRedis extends \think\cache\driver\Redis {}');
+        $app->configure('cache', ['stores' => ['redis' => ['type' => '\app\OwnRedis']]]);
+        $take = fn () => thrown(fn () => Baton::lock('a')->synchronized('time'))?->getMessage();
+        self::assertStringContainsString('would free held locks', $app->run($take));
+        self::assertNull($app->configure('baton', ['select' => 5])->run($take));
+    }
+
+    public function testProjectWithoutANameIsToldFromOthersByItsDatabase()
+    {
+        $app = $this->app()->resetBaton();
+        $name = fn () => Baton::lock('a')->status()->name;
+        self::assertSame('thinkphp/a', $app->run($name));
+        $mysql = ['type' => 'mysql', 'database' => 'shop_staging', 'hostname' => 'db.invalid'];
+        $app->configure('database', ['default' => 'mysql', 'connections' => ['mysql' => $mysql]]);
+        self::assertSame('thinkphp/shop_staging/a', $app->run($name));
+    }
+
+    public function testApplicationsOwnAnswerToABusyLockComesFirst()
+    {
+        $app = $this->app();
+        $guard = (new Mutex("{$app->scope}a"))->acquire();
+        self::assertSame(503, $app->run(function () {
+            app()->bind(Handle::class, new class (app()) extends Handle {
+                public function render($request, \Throwable $e): Response
+                {
+                    return $e instanceof TimeoutException ? response('Mine', 503) : parent::render($request, $e);
+                }
+            });
+            Route::post('a', fn () => Baton::lock('a', 0)->synchronized('time'));
+            return ThinkApp::post('/a')[0];
+        }));
+        $guard->release();
+    }
+
     public function testLockOfAnUnknownConnectorLastsUntilTheRequestEnds()
     {
         $app = $this->app();
         $app->write('app/Own.php', '<?php namespace app; class Own extends \think\db\connector\Sqlite {}');
         $own = ['type' => '\app\Own', 'builder' => '\think\db\builder\Sqlite'];
         $app->configure('database', ['connections' => ['sqlite' => $own]]);
-        self::assertSame([false, true], $app->run(function () use ($app) {
+        self::assertSame([true, false, true], $app->run(function () use ($app) {
             $lock = new Mutex("{$app->scope}a");
-            $inside = Db::transaction(fn () => Baton::lock('a')->synchronized(fn () => null) ?? isFree($lock));
+            $take = fn ($guardsRows) => Baton::lock('a', guardsRows: $guardsRows)->synchronized(fn () => null);
+            $refusal = thrown(fn () => Db::transaction(fn () => $take(true)))->getMessage();
+            $inside = Db::transaction(fn () => $take(false) ?? isFree($lock));
             app()->http->end(response());
-            return [$inside, isFree($lock)];
+            return [str_contains($refusal, 'that Baton does not follow'), $inside, isFree($lock)];
         }));
     }
 
@@ -85,9 +127,7 @@ final class ThinkPhpTest extends FrameworkContract
     {
         $app = $this->app();
         self::needs(extension_loaded('pdo_mysql'), 'a PHP with pdo_mysql');
-        $server = new MariaDb();
-        $mysql = ['type' => 'mysql', 'dsn' => $server->dsn];
-        $app->configure('database', ['default' => 'mysql', 'connections' => ['mysql' => $mysql]]);
+        $app->useDatabase(MariaDb::shared());
         self::assertSame([false, true, false, true, false, true], $app->run(function () use ($app) {
             $lock = new Mutex("{$app->scope}a");
             $enter = fn () => Baton::lock('a')->synchronized(fn () => null) ?? isFree($lock);

@@ -6,7 +6,14 @@ namespace BatonTests\Support;
 final class MariaDb
 {
     public readonly string $dsn;
+    public readonly string $socket;
     private Process $process;
+
+    public static function shared()
+    {
+        static $shared;
+        return $shared ??= new self();
+    }
 
     public function __construct()
     {
@@ -16,7 +23,8 @@ final class MariaDb
         (new Process(['mariadb-install-db', ...$options], true))->wait(120);
         $access = ["--socket=$directory/socket", '--skip-networking', '--skip-grant-tables'];
         $this->process = new Process(['mariadbd', ...$options, ...$access], true);
-        $this->dsn = "mysql:unix_socket=$directory/socket;dbname=test";
+        $this->socket = "$directory/socket";
+        $this->dsn = "mysql:unix_socket=$this->socket;dbname=test";
         until(fn () => !thrown(fn () => new \PDO($this->dsn)), 'MariaDB');
     }
 }

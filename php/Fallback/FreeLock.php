@@ -16,8 +16,12 @@ final class FreeLock implements Lock
     /** Stands for the timeout of optimistic(). */
     private const MOST_LOCKED_ATTEMPTS = 1000;
 
+    /** @var \WeakMap<FreeGuard, int> Each with the id of its Fiber, or 0. */
+    private \WeakMap $guards;
+
     public function __construct()
     {
+        $this->guards = new \WeakMap();
         // A type check loads no class, and these names are aliases that have to be loaded.
         if (!class_exists(Guard::class) || !class_exists(DoubleCheck::class)) {
             throw MissingExtension::error();
@@ -30,7 +34,7 @@ final class FreeLock implements Lock
         if ($function->isGenerator()) {
             throw new \ValueError('The body of a generator would run after the release.');
         }
-        $guard = $this->acquire($timeout);
+        $guard = $this->guard($timeout);
         try {
             return $function->invokeArgs($function->getNumberOfRequiredParameters() > 0 ? [$guard] : []);
         } finally {
@@ -45,11 +49,8 @@ final class FreeLock implements Lock
 
     public function acquire(?float $timeout = null): Guard
     {
-        if ($timeout !== null && !($timeout >= 0)) {
-            throw new \ValueError('A timeout must be 0 or more seconds.');
-        }
         // @mago-expect analysis:invalid-return-statement Guard is an alias of it here.
-        return new FreeGuard();
+        return $this->guard($timeout)->mustBeKept();
     }
 
     public function check(callable $check): DoubleCheck
@@ -73,5 +74,30 @@ final class FreeLock implements Lock
     public function shared(): Lock
     {
         return $this;
+    }
+
+    public function isHeld(bool $byCaller): bool
+    {
+        foreach ($this->guards as $guard => $owner) {
+            if ($guard->isHeld() && (!$byCaller || $owner === self::owner())) {
+                return true;
+            }
+        }
+        return false;
+    }
+
+    private function guard(?float $timeout): FreeGuard
+    {
+        if ($timeout !== null && !($timeout >= 0)) {
+            throw new \ValueError('A timeout must be 0 or more seconds.');
+        }
+        $this->guards[$guard = new FreeGuard()] = self::owner();
+        return $guard;
+    }
+
+    private static function owner(): int
+    {
+        $fiber = \Fiber::getCurrent();
+        return $fiber === null ? 0 : spl_object_id($fiber);
     }
 }

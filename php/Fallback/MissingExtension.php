@@ -28,13 +28,13 @@ final class MissingExtension
         throw self::error();
     }
 
-    /** The interface and the exceptions have no code, so their stubs serve. */
+    /** The interface, the records and the exceptions need no code, so their stubs serve. */
     public static function autoload(string $class): void
     {
         $stub = dirname(__DIR__, 2) . '/stubs/' . substr($class, strlen('Baton\\')) . '.php';
         if ($class !== '' && isset(self::STAND_INS[$class])) {
             class_alias(self::STAND_INS[$class], $class);
-        } elseif (preg_match('/^Baton\\\\(Lock|\w+Exception)$/D', $class) === 1 && is_file($stub)) {
+        } elseif (preg_match('/^Baton\\\\(Lock|Status|Claim|\w+Exception)$/D', $class) === 1 && is_file($stub)) {
             require $stub;
         }
     }

@@ -6,20 +6,30 @@ namespace Baton\Laravel;
 
 use Baton\Lock;
 use Baton\Locks;
+use Baton\Support\Decorator;
+use Baton\Support\TypedTransaction;
 use Baton\Testing\FakeLocks;
 use Illuminate\Support\Facades\Facade;
 
 /**
- * @method static Lock lock(string $name, ?float $timeout = null, int $permits = 1, ?int $maxWaiters = null)
- * @method static Lock wide(string $name, ?float $timeout = null)
+ * @phpcs:ignore Generic.Files.LineLength
+ * @method static Decorator lock(string $name, ?float $timeout = null, int $permits = 1, ?int $maxWaiters = null, bool $guardsRows = true)
+ * @method static Decorator wide(string $name, ?float $timeout = null, bool $guardsRows = true)
  * @method static Lock all(Lock ...$locks)
  * @method static Lock rule(string $ruleName, mixed ...$values)
- * @method static mixed transaction(Lock|string $lock, callable $code, ?string $connection = null)
  * @method static list<\Baton\Status> statuses()
+ * @method static FakeLocks busy(string ...$names)
+ * @method static FakeLocks free(string ...$names)
+ * @method static list<string> locked()
+ * @method static void assertLocked(string $name, ?int $times = null, ?bool $shared = null, ?bool $wide = null)
+ * @method static void assertNotLocked(string $name)
+ * @method static void assertNothingLocked()
  * @see Locks
  */
 final class Baton extends Facade
 {
+    use TypedTransaction;
+
     /** Replaces the application's Locks, for the facade, injection and the middleware. */
     public static function fake(): FakeLocks
     {

@@ -8,6 +8,7 @@ use Baton\Locks;
 use Baton\Support\Alerts;
 use Baton\Support\Config;
 use Illuminate\Cache\CacheManager;
+use Illuminate\Contracts\Debug\ExceptionHandler;
 use Illuminate\Contracts\Events\Dispatcher;
 use Illuminate\Routing\Middleware\SubstituteBindings;
 use Illuminate\Routing\Router;
@@ -19,42 +20,36 @@ final class BatonServiceProvider extends ServiceProvider
     public function register(): void
     {
         $this->mergeConfigFrom(__DIR__ . '/config.php', 'baton');
-        // An instance, so that Octane's copies of the application share it with the listeners.
-        $transactions = new DatabaseTransactions();
-        $this->app->instance(DatabaseTransactions::class, $transactions);
-        $this->app->singleton(Locks::class, static fn (): Locks => new Locks(self::settings(), $transactions));
+        // Instances, so that Octane's copies of the application share them with the listeners.
+        [$settings, $transactions, $responses] = [new Settings(), new DatabaseTransactions(), new BusyResponses()];
+        foreach ([$settings, $transactions, $responses] as $instance) {
+            $this->app->instance($instance::class, $instance);
+        }
+        $this->app->singleton(Locks::class, static fn (): Locks => new Locks($settings->toArray(), $transactions));
 
-        $this->callAfterResolving('cache', static function (CacheManager $cache): void {
+        $this->callAfterResolving('cache', static function (CacheManager $cache) use ($settings): void {
             if (Config::flag(['cache_locks' => config('baton.cache_locks')], 'cache_locks') === true) {
                 LeaseStore::replaceRedisDriver($cache);
+            } elseif ($settings->isOnRedis()) {
+                SparingStore::replaceRedisDriver($cache);
             }
         });
         $this->callAfterResolving('router', self::addMiddleware(...));
+        $this->callAfterResolving(ExceptionHandler::class, $responses->addTo(...));
     }
 
-    public function boot(Dispatcher $events, DatabaseTransactions $transactions): void
+    public function boot(Dispatcher $events, DatabaseTransactions $transactions, BusyResponses $responses): void
     {
         $this->publishes([__DIR__ . '/config.php' => config_path('baton.php')], 'baton-config');
         $this->commands([ListCommand::class]);
         $transactions->subscribe($events);
+        $responses->subscribe($events);
+        Requeue::register();
 
         if (extension_loaded('baton')) {
             Alerts::sendTo(self::log(...));
             Leftovers::subscribe($events, $transactions, self::log(...));
         }
-    }
-
-    /** @return array<array-key, mixed> */
-    private static function settings(): array
-    {
-        $settings = Config::asArray(config('baton'));
-        if (($settings['driver'] ?? null) === 'redis' && ($settings['url'] ?? '') === '') {
-            $connection = new RedisConnection((string) ($settings['connection'] ?? 'default'));
-            $settings['url'] = $connection->url();
-            $settings['prefix'] = $connection->prefix() . (string) ($settings['prefix'] ?? 'baton:');
-        }
-        unset($settings['connection'], $settings['cache_locks']);
-        return $settings;
     }
 
     private static function addMiddleware(Router $router): void

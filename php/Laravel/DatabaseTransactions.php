@@ -5,6 +5,7 @@ declare(strict_types=1);
 namespace Baton\Laravel;
 
 use Baton\LockLostException;
+use Baton\Support\Snapshot;
 use Baton\Support\Transactions;
 use Illuminate\Container\Container;
 use Illuminate\Contracts\Events\Dispatcher;
@@ -12,6 +13,7 @@ use Illuminate\Database\Connection;
 use Illuminate\Database\DatabaseManager;
 use Illuminate\Database\Events\ConnectionEvent;
 use Illuminate\Database\Events\QueryExecuted;
+use Illuminate\Database\Events\TransactionBeginning;
 use Illuminate\Database\Events\TransactionCommitted;
 use Illuminate\Database\Events\TransactionRolledBack;
 
@@ -22,14 +24,14 @@ final class DatabaseTransactions extends Transactions
     {
         // By name, for Laravel 8 lacks it.
         $events->listen('Illuminate\Database\Events\TransactionCommitting', $this->beforeCommit(...));
-        $events->listen(TransactionCommitted::class, fn () => $this->releaseEnded(committed: true));
-        // A failed commit and a lost connection end a transaction with no event, so queries count too.
-        $events->listen([TransactionRolledBack::class, QueryExecuted::class], fn () => $this->releaseEnded());
+        $events->listen(TransactionBeginning::class, $this->afterBegin(...));
+        $events->listen([TransactionCommitted::class, TransactionRolledBack::class], $this->afterEnd(...));
+        $events->listen(QueryExecuted::class, $this->afterQuery(...));
     }
 
-    public function run(\Closure $code, ?string $connection): mixed
+    public function run(\Closure $code, ?string $connection, int $attempts): mixed
     {
-        return self::database()->connection($connection)->transaction($code);
+        return self::database()->connection($connection)->transaction($code, $attempts);
     }
 
     protected function connections(): array
@@ -40,7 +42,50 @@ final class DatabaseTransactions extends Transactions
 
     protected function isOpen(object $connection): bool
     {
-        return $connection instanceof Connection && $connection->transactionLevel() > 0;
+        $level = $connection instanceof Connection ? $connection->transactionLevel() : 0;
+        if ($level === 0) {
+            return $this->pdo($connection)?->inTransaction() ?? false;
+        }
+        $begunAt = Snapshot::of($connection)->level;
+        return $begunAt === 0 ? !self::isTest() : $level >= $begunAt;
+    }
+
+    protected function pdo(object $connection): ?\PDO
+    {
+        $pdo = $connection instanceof Connection ? $connection->getRawPdo() : null;
+        return $pdo instanceof \PDO ? $pdo : null;
+    }
+
+    private function afterBegin(TransactionBeginning $event): void
+    {
+        [$snapshot, $level] = [Snapshot::of($event->connection), $event->connection->transactionLevel()];
+        if ($level === 1 || $level <= $snapshot->level || ($snapshot->level === 0 && self::isTest())) {
+            $snapshot->begin($level);
+        }
+        if (!$snapshot->isHooked) {
+            // A statement that fails has no event, and can fix a snapshot all the same.
+            $event->connection->beforeExecuting(static fn (string $sql) => $snapshot->notice($sql));
+            $snapshot->isHooked = true;
+        }
+    }
+
+    private function afterQuery(QueryExecuted $event): void
+    {
+        $snapshot = Snapshot::of($event->connection);
+        if (!$snapshot->isHooked) {
+            $snapshot->notice($event->sql);
+        }
+        // A failed commit and a lost connection end a transaction with no event.
+        $this->afterEnd($event);
+    }
+
+    private function afterEnd(ConnectionEvent|QueryExecuted $event): void
+    {
+        $snapshot = Snapshot::of($event->connection);
+        if ($snapshot->level > $event->connection->transactionLevel()) {
+            $snapshot->end();
+        }
+        $this->releaseEnded(committed: $event instanceof TransactionCommitted);
     }
 
     private function beforeCommit(ConnectionEvent $event): void
@@ -52,6 +97,12 @@ final class DatabaseTransactions extends Transactions
             $event->connection->rollBack(0);
             throw $lost;
         }
+    }
+
+    /** RefreshDatabase and DatabaseTransactions wrap a test in a transaction, which they begin with no event. */
+    private static function isTest(): bool
+    {
+        return class_exists(\PHPUnit\Framework\TestCase::class, false) || config('app.env') === 'testing';
     }
 
     /** Of the current container, which Octane replaces for each request. */

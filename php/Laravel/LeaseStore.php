@@ -9,49 +9,18 @@ use Baton\Monitor;
 use Baton\RedisMutex;
 use Baton\Status;
 use Baton\Support\Secret;
-use Illuminate\Cache\CacheManager;
 use Illuminate\Cache\RedisLock;
-use Illuminate\Cache\RedisStore;
 use Illuminate\Contracts\Cache\Lock;
-use Illuminate\Contracts\Cache\Repository;
 use Illuminate\Redis\Connections\Connection;
-use Illuminate\Redis\Connections\PhpRedisConnection;
 
 /** Laravel's Redis store, with locks that wait in Baton's queue on Laravel's own connection, key and value. */
-final class LeaseStore extends RedisStore
+final class LeaseStore extends SparingStore
 {
     /** As Laravel's own locks, these expire, may be evicted, and are never refused for want of a replica. */
     private const OPTIONS = ['allow_eviction' => 1, 'replicas' => 'optional'];
 
     /** @var array<string, Secret> By the name of the connection. */
     private array $urls = [];
-
-    /** @internal */
-    public static function replaceRedisDriver(CacheManager $cache): void
-    {
-        // Laravel binds the closure to the manager, so it can be neither static nor say "self".
-        $cache->extend('redis', fn (mixed $app, array $config): Repository => LeaseStore::repository($cache, $config));
-    }
-
-    /**
-     * @internal Lets Laravel set up its own store and copies that, so every version's options carry over.
-     * @param array<array-key, mixed> $config
-     */
-    public static function repository(CacheManager $cache, array $config): Repository
-    {
-        /** @var Repository $repository */
-        $repository = (new \ReflectionMethod($cache, 'createRedisDriver'))->invoke($cache, $config);
-        /** @var RedisStore $original */
-        $original = $repository->getStore();
-        $store = new self($original->getRedis());
-        foreach ((new \ReflectionObject($original))->getProperties() as $property) {
-            if (!$property->isStatic()) {
-                $property->setValue($store, $property->getValue($original));
-            }
-        }
-        // @mago-expect analysis:too-many-arguments Later versions of Laravel take the config.
-        return $cache->repository($store, $config);
-    }
 
     /**
      * @param string|int|\Stringable $name
@@ -94,20 +63,5 @@ final class LeaseStore extends RedisStore
     {
         $name = $connection->getName() ?? 'default';
         return $this->urls[$name] ??= (new RedisConnection($name))->url(self::OPTIONS);
-    }
-
-    /** From the live client, since Laravel's versions disagree on which configured prefix wins. */
-    private function keyPrefix(Connection $connection): string
-    {
-        if ($connection instanceof PhpRedisConnection) {
-            /** @var \Redis $client */
-            $client = $connection->client();
-            return $client->_prefix($this->prefix);
-        }
-        /** @var \Predis\Client $client */
-        $client = $connection->client();
-        /** @var \Predis\Command\Processor\KeyPrefixProcessor|null $processor */
-        $processor = $client->getOptions()->prefix;
-        return ($processor?->getPrefix() ?? '') . $this->prefix;
     }
 }

@@ -84,7 +84,7 @@ final class Leftovers
         foreach ($this->transactions->open() as $connection) {
             $isLocked = $this->transactions->guardsOf($connection) !== [];
             if ($isLocked && $connection instanceof Connection && !in_array($connection, $this->openBefore, true)) {
-                $connection->rollBack(0);
+                $connection->transactionLevel() > 0 ? $connection->rollBack(0) : $connection->getPdo()->rollBack();
                 ($this->log)('error', "Baton: $this->work left a locked transaction open, now rolled back.");
             }
         }

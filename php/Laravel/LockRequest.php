@@ -8,7 +8,6 @@ use Baton\Locks;
 use Baton\Support\RouteLock;
 use Illuminate\Http\Request;
 use Illuminate\Routing\Route;
-use Symfony\Component\HttpKernel\Exception\HttpException;
 
 /** Route middleware: `baton:pay:{order}`, or `baton:pay:{order},5,429` to wait 5 s and then answer 429. */
 final class LockRequest extends RouteLock
@@ -22,16 +21,18 @@ final class LockRequest extends RouteLock
         Request $request,
         \Closure $next,
         string $pattern = '',
-        string $wait = '0',
+        ?string $wait = null,
         string $status = '409',
     ): mixed {
         $route = $request->route();
         $parameters = $route instanceof Route ? $route->originalParameters() : [];
-        return $this->run($this->locks, $pattern, $parameters, $wait, $status, static fn (): mixed => $next($request));
+        $name = $request->method() . ($route instanceof Route ? ' /' . ltrim($route->uri(), '/') : '');
+        $rest = static fn (): mixed => $next($request);
+        return $this->run($this->locks, $name, $pattern, $parameters, $wait, $status, $rest);
     }
 
     protected function refusal(int $status, \RuntimeException $cause): \Throwable
     {
-        return new HttpException($status, self::MESSAGE, $cause, self::HEADERS);
+        return BusyResponses::exception($status, $cause);
     }
 }

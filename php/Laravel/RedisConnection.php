@@ -51,6 +51,16 @@ final class RedisConnection
         return RedisUrl::of($nodes, ($isCluster ? ['database' => null] : []) + $first + $defaults, own: $own);
     }
 
+    /** Null where Baton cannot follow the connection. */
+    public function database(): ?int
+    {
+        try {
+            return RedisUrl::database($this->url());
+        } catch (\InvalidArgumentException) {
+            return null;
+        }
+    }
+
     public function prefix(): string
     {
         [$entry, $options] = $this->read();

@@ -3,11 +3,12 @@
 declare(strict_types=1);
 
 return [
-    // local: every process of this host. flock: files in "directory". redis: every host.
-    'driver' => env('BATON_DRIVER', 'local'),
+    // auto: as far as the default cache store reaches. local: this host. flock: files in "directory".
+    // redis: every host.
+    'driver' => env('BATON_DRIVER') ?: 'auto',
 
-    // Put before every name, to keep applications on one host apart.
-    'namespace' => env('BATON_NAMESPACE', ''),
+    // Put before every name, to keep applications apart. True is the application's own; '' is none.
+    'namespace' => env('BATON_NAMESPACE') ?: true,
 
     // Seconds to wait for a lock. Null is the INI setting baton.timeout.
     'timeout' => env('BATON_TIMEOUT'),
@@ -17,7 +18,7 @@ return [
 
     // Locks that are taken together: Baton::rule('checkout', goods: 1, user: 2).
     'rules' => [
-        // 'checkout' => ['goods:{goods}', 'user:{user}', 'catalog' => 'shared'],
+        // 'checkout' => ['goods:{goods}', 'user:{user}', 'catalog' => 'shared', 'timeout' => 3],
     ],
 
     // Keep a lock that is taken inside a database transaction until that transaction ends.
@@ -27,7 +28,8 @@ return [
     'cache_locks' => env('BATON_CACHE_LOCKS', false),
 
     // The redis driver: a connection of config/database.php, unless a URL is given.
-    'connection' => env('BATON_REDIS_CONNECTION', 'default'),
+    // Null is the one for the cache store's locks under "auto", and otherwise "default".
+    'connection' => env('BATON_REDIS_CONNECTION'),
     'url' => env('BATON_REDIS_URL'),
     'prefix' => 'baton:',
 

@@ -5,6 +5,7 @@ declare(strict_types=1);
 namespace Baton\Support;
 
 use Baton\Lock;
+use Baton\Monitor;
 use Baton\QueueFullException;
 use Baton\TimeoutException;
 
@@ -12,12 +13,18 @@ use Baton\TimeoutException;
 final class Attempt
 {
     /**
+     * @param string $taker Shown as the holder, since only the framework is on the stack.
      * @param float $wait Seconds.
      * @param \Closure(): mixed $code
      * @param \Closure(TimeoutException|QueueFullException): mixed $ifBusy
      */
-    public static function run(Lock $lock, float $wait, \Closure $code, \Closure $ifBusy): mixed
+    public static function run(Lock $lock, string $taker, float $wait, \Closure $code, \Closure $ifBusy): mixed
     {
+        $lock = match (true) {
+            $lock instanceof Decorator => $lock->takenBy($taker),
+            (new \ReflectionObject($lock))->isInternal() => Monitor::takenBy($lock, $taker),
+            default => $lock,
+        };
         $hasEntered = false;
         try {
             return $lock->synchronized(static function () use ($code, &$hasEntered): mixed {

@@ -32,7 +32,7 @@ final class Config
         foreach (array_diff(array_keys($values), self::KEYS) as $key) {
             throw self::invalid($key, 'does not exist. The settings are ' . implode(', ', self::KEYS));
         }
-        $this->driver = self::text($values, 'driver') ?? 'local';
+        $this->driver = self::text($values, 'driver') ?: 'local';
         $this->namespace = self::text($values, 'namespace') ?? '';
         $this->timeout = self::seconds($values, 'timeout');
         $this->maxWaiters = self::count($values, 'max_waiters');
@@ -46,7 +46,7 @@ final class Config
         $this->rules = self::rules($values['rules'] ?? []);
 
         if (!in_array($this->driver, ['local', 'flock', 'redis'], true)) {
-            throw self::invalid('driver', 'must be local, flock or redis');
+            throw self::invalid('driver', 'must be local, flock or redis, or in a framework auto');
         }
         if ($this->driver === 'flock' && !str_starts_with($this->directory, '/')) {
             throw self::invalid('directory', 'must be an absolute path, for the flock driver');
@@ -81,7 +81,7 @@ final class Config
     }
 
     /** @param array<array-key, mixed> $values */
-    private static function seconds(#[\SensitiveParameter] array $values, string $key): ?float
+    public static function seconds(#[\SensitiveParameter] array $values, string $key): ?float
     {
         if (($values[$key] ?? '') === '') {
             return null;
@@ -91,7 +91,7 @@ final class Config
     }
 
     /** @param array<array-key, mixed> $values */
-    private static function count(#[\SensitiveParameter] array $values, string $key): ?int
+    public static function count(#[\SensitiveParameter] array $values, string $key): ?int
     {
         if (($values[$key] ?? '') === '') {
             return null;

@@ -4,20 +4,36 @@ declare(strict_types=1);
 
 namespace Baton\Support;
 
+use Baton\ConflictException;
 use Baton\DoubleCheck;
 use Baton\Guard;
 use Baton\Lock;
 use Baton\QueueFullException;
+use Baton\Status;
 use Baton\TimeoutException;
 
-/** @internal A lock that does something of its own whenever it is taken, by whichever method. */
+/**
+ * A lock from a bridge or a fake. It does something of its own whenever it is taken, by any method.
+ *
+ * @phpstan-import-type Shape from Spec
+ */
 abstract class Decorator implements Lock
 {
-    public function __construct(protected readonly Lock $lock)
+    /** @param list<Shape>|null $specs Null if a part of it was not made by a Locks. */
+    public function __construct(protected readonly Lock $lock, public readonly ?array $specs)
     {
     }
 
-    /** Runs just before the inner lock is asked for, or just after it was granted. It may refuse by throwing. */
+    abstract public function shared(): self;
+
+    abstract public function wide(): self;
+
+    abstract public function status(): Status;
+
+    /** @internal The same lock, whose holder is shown by that name. */
+    abstract public function takenBy(string $taker): self;
+
+    /** Runs just before the inner lock is asked for. It may refuse by throwing. */
     abstract protected function enter(?float $timeout): void;
 
     /**
@@ -79,12 +95,24 @@ abstract class Decorator implements Lock
      */
     public function optimistic(callable $attempt, int $tries = 3): mixed
     {
-        $made = 0;
-        return $this->lock->optimistic(function () use ($attempt, $tries, &$made): mixed {
-            if ($made++ === $tries) {
-                $this->enter(null);
+        if ($tries === 0) {
+            $this->enter(null);
+        }
+        $conflicts = 0;
+        return $this->lock->optimistic(function () use ($attempt, $tries, &$conflicts): mixed {
+            try {
+                return $attempt();
+            } catch (ConflictException $conflict) {
+                if (++$conflicts === $tries) {
+                    $this->enter(null);
+                }
+                throw $conflict;
             }
-            return $attempt();
         }, $tries);
+    }
+
+    protected static function notSingle(string $method): \LogicException
+    {
+        return new \LogicException("Only a single lock has $method(), not a rule or all().");
     }
 }

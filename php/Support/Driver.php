@@ -45,12 +45,6 @@ final class Driver
         return new FlockMutex($this->file($name), $timeout);
     }
 
-    public function wide(string $name, ?float $timeout): Mutex|RedisMutex
-    {
-        $lock = $this->lock($name, $timeout, 1, null);
-        return $lock instanceof FlockMutex ? throw self::notOnFiles('wide locks') : $lock->wide();
-    }
-
     /** @return list<Status> */
     public function statuses(): array
     {

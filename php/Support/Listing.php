@@ -30,7 +30,7 @@ final class Listing
         $mode = ($claim->mode === 'permit' ? "1 of $claim->permits" : $claim->mode) . ($claim->wide ? ' wide' : '');
         $time = $claim->seconds === null ? '' : sprintf('%.1f s', $claim->seconds);
         $who = $claim->pid === null ? 'another program' : sprintf('pid %d on %s', $claim->pid, $claim->host ?? '?');
-        $site = $claim->file === null ? '' : sprintf('  %s:%d', $claim->file, $claim->line ?? 0);
+        $site = $claim->file === null ? '' : "  $claim->file" . (($claim->line ?? 0) === 0 ? '' : ":$claim->line");
         $lease = $claim->lease === null ? '' : sprintf('  (%.0f s left)', $claim->lease);
         return Text::printable(sprintf('  %-7s %9s  %-14s  %s', $state, $time, $mode, $who . $site . $lease));
     }

@@ -59,6 +59,13 @@ final class RedisUrl
         return new Secret(rtrim("$location?" . http_build_query($query, '', '&', PHP_QUERY_RFC3986), '?'));
     }
 
+    /** Of a URL from of(). */
+    public static function database(Secret $url): int
+    {
+        $found = [];
+        return preg_match('/[?&]database=(\d+)/', $url->reveal(), $found) === 1 ? (int) $found[1] : 0;
+    }
+
     /**
      * @param array<array-key, mixed> $context PHP's SSL context options.
      * @return array<array-key, mixed>

@@ -7,15 +7,22 @@ namespace Baton\Support;
 use Baton\Lock;
 use Baton\Locks;
 
-/** @internal Name patterns that are locked together: `['user:{user}', 'catalog' => 'shared']`. */
+/** @internal Name patterns that are locked together: `['user:{user}', 'catalog' => 'shared', 'timeout' => 3]`. */
 final class Rule
 {
     private const PLACEHOLDER = '/\{([A-Za-z_]\w*)\}/';
     private const MODES = ['exclusive', 'shared', 'wide', 'shared wide', 'wide shared'];
+    /** The settings that a rule may have, by the names of the arguments that override them. */
+    private const OPTIONS = ['timeout' => 'timeout', 'maxWaiters' => 'max_waiters', 'guardsRows' => 'guards_rows'];
 
     /** @param list<array{string, string}> $claims A pattern and a mode each. */
-    private function __construct(private readonly string $name, private readonly array $claims)
-    {
+    private function __construct(
+        private readonly string $name,
+        private readonly array $claims,
+        public readonly ?float $timeout,
+        private readonly ?int $maxWaiters,
+        private readonly bool $guardsRows,
+    ) {
     }
 
     public static function of(string $name, mixed $declared): self
@@ -24,6 +31,11 @@ final class Rule
             return $declared;
         }
         $declared = Config::asArray($declared);
+        $options = array_filter(
+            array_intersect_key($declared, array_flip(self::OPTIONS)),
+            static fn (mixed $value): bool => !in_array($value, self::MODES, true),
+        );
+        $declared = array_diff_key($declared, $options);
         if ($declared === []) {
             throw self::invalid($name, "must list its locks, as in ['goods:{goods}', 'catalog' => 'shared']");
         }
@@ -32,14 +44,30 @@ final class Rule
             $text = is_string($declared[$key]) ? $declared[$key] : '';
             [$pattern, $mode] = is_int($key) ? [$text, 'exclusive'] : [$key, $text];
             if (!in_array($mode, self::MODES, true)) {
-                throw self::invalid($name, 'has a mode other than "exclusive", "shared", "wide" or "shared wide"');
+                throw self::invalid($name, sprintf(
+                    'has a mode other than "exclusive", "shared", "wide" or "shared wide" for %s. Its settings are %s',
+                    Text::quote($key),
+                    implode(', ', self::OPTIONS),
+                ));
             }
             if ($pattern === '' || strpbrk((string) preg_replace(self::PLACEHOLDER, '', $pattern), '{}') !== false) {
                 throw self::invalid($name, 'needs names such as "goods:{goods}", with braces only around a word');
             }
             $claims[] = [$pattern, $mode];
         }
-        return new self($name, $claims);
+        return new self(
+            $name,
+            $claims,
+            Config::seconds($options, 'timeout'),
+            Config::count($options, 'max_waiters'),
+            Config::flag($options, 'guards_rows') ?? true,
+        );
+    }
+
+    /** Whether it is the same as the plain lock of that name. */
+    public function isOnly(string $name): bool
+    {
+        return $this->claims === [[$name, 'exclusive']];
     }
 
     /** @return list<string> */
@@ -51,15 +79,21 @@ final class Rule
     /** @param array<array-key, mixed> $values */
     public function lock(Locks $locks, array $values): Lock
     {
-        [$wanted, $given] = [$this->placeholders(), array_keys($values)];
+        $wanted = $this->placeholders();
+        $options = array_diff_key(array_intersect_key($values, self::OPTIONS), array_flip($wanted));
+        $given = array_keys(array_diff_key($values, $options));
         if (array_diff($wanted, $given) !== [] || array_diff($given, $wanted) !== []) {
             [$wanted, $given] = [Text::quoteAll($wanted), Text::quoteAll($given)];
             throw self::invalid($this->name, "takes the named values $wanted, and was given $given");
         }
+        $timeout = Config::seconds($options, 'timeout') ?? $this->timeout;
+        $maxWaiters = Config::count($options, 'maxWaiters') ?? $this->maxWaiters;
+        $guardsRows = Config::flag($options, 'guardsRows') ?? $this->guardsRows;
         $all = [];
         foreach ($this->claims as [$pattern, $mode]) {
             foreach ($this->names($pattern, $values) as $name) {
-                $lock = str_contains($mode, 'wide') ? $locks->wide($name) : $locks->lock($name);
+                $lock = $locks->lock($name, $timeout, 1, $maxWaiters, $guardsRows);
+                $lock = str_contains($mode, 'wide') ? $lock->wide() : $lock;
                 $all[] = str_contains($mode, 'shared') ? $lock->shared() : $lock;
             }
         }

@@ -4,17 +4,31 @@ declare(strict_types=1);
 
 namespace Baton\Support;
 
+use Baton\FlockMutex;
 use Baton\Lock;
+use Baton\Monitor;
 use Baton\Mutex;
 use Baton\RedisMutex;
 use Baton\Status;
 
-/** A bridge's lock. Taken inside a database transaction, it stays held until that transaction ends. */
+/**
+ * A bridge's lock. It refuses a transaction that would read old rows, and lasts until any other ends.
+ *
+ * @phpstan-import-type Shape from Spec
+ */
 final class TransactionalLock extends Decorator
 {
-    public function __construct(Lock $lock, private readonly Transactions $transactions)
-    {
-        parent::__construct($lock);
+    /**
+     * @param list<Shape>|null $specs
+     * @param bool $lasts Whether it is held until the transaction ends.
+     */
+    public function __construct(
+        Lock $lock,
+        ?array $specs,
+        private readonly Transactions $transactions,
+        private readonly bool $lasts,
+    ) {
+        parent::__construct($lock, $specs);
     }
 
     public static function unwrap(Lock $lock): Lock
@@ -24,29 +38,49 @@ final class TransactionalLock extends Decorator
 
     public function shared(): self
     {
-        return new self($this->lock->shared(), $this->transactions);
+        return $this->with($this->lock->shared(), $this->specs === null ? null : Spec::make($this->specs, 'shared'));
     }
 
     public function wide(): self
     {
-        return new self($this->named('wide')->wide(), $this->transactions);
+        return $this->with($this->single('wide')->wide(), Spec::make($this->specs ?? [], 'wide'));
     }
 
     public function status(): Status
     {
-        return $this->named('status')->status();
+        return $this->single('status')->status();
+    }
+
+    /** @internal */
+    public function takenBy(string $taker): self
+    {
+        return $this->with(Monitor::takenBy($this->lock, $taker), $this->specs);
     }
 
     /** The caller then re-enters the hold that the transaction keeps. */
     protected function enter(?float $timeout): void
     {
-        $this->transactions->holdIfOpen($this->lock, $timeout);
+        $this->transactions->releaseEnded();
+        $open = $this->transactions->open();
+        if ($open === []) {
+            return;
+        }
+        $this->transactions->refuseOldSnapshot($open, $this->specs, Monitor::holds($this->lock));
+        if ($this->lasts) {
+            $this->transactions->keep($open, $this->lock->acquire($timeout));
+        }
     }
 
-    private function named(string $method): Mutex|RedisMutex
+    /** @param list<Shape>|null $specs */
+    private function with(Lock $lock, ?array $specs): self
     {
-        return $this->lock instanceof Mutex || $this->lock instanceof RedisMutex
+        return new self($lock, $specs, $this->transactions, $this->lasts);
+    }
+
+    private function single(string $method): Mutex|RedisMutex|FlockMutex
+    {
+        return $this->lock instanceof Mutex || $this->lock instanceof RedisMutex || $this->lock instanceof FlockMutex
             ? $this->lock
-            : throw new \LogicException("Only a single lock of the local or the redis driver has $method().");
+            : throw self::notSingle($method);
     }
 }

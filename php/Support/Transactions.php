@@ -5,10 +5,13 @@ declare(strict_types=1);
 namespace Baton\Support;
 
 use Baton\Guard;
-use Baton\Lock;
 use Baton\LockLostException;
 
-/** @internal Keeps locks until the database transactions in which they were taken have ended. */
+/**
+ * @internal A framework's database: keeps locks until the transactions in which they were taken have ended.
+ *
+ * @phpstan-import-type Shape from Spec
+ */
 abstract class Transactions
 {
     /** @var array<string, list<Guard>> Grouped by the connections that were open, so that a look is cheap. */
@@ -17,18 +20,21 @@ abstract class Transactions
     private array $awaited = [];
 
     /**
-     * Runs $code in a transaction.
+     * Runs $code in a transaction, again after a deadlock, up to $attempts times.
      *
      * @template T
      * @param \Closure(): T $code
      * @return T
      */
-    abstract public function run(\Closure $code, ?string $connection): mixed;
+    abstract public function run(\Closure $code, ?string $connection, int $attempts): mixed;
 
     /** @return array<object> The connections that the application has made. */
     abstract protected function connections(): array;
 
     abstract protected function isOpen(object $connection): bool;
+
+    /** The one that writes, if it is connected. */
+    abstract protected function pdo(object $connection): ?\PDO;
 
     /** @return list<object> The connections that are in a transaction. */
     public function open(): array
@@ -36,16 +42,35 @@ abstract class Transactions
         return array_values(array_filter($this->connections(), $this->isOpen(...)));
     }
 
-    public function holdIfOpen(Lock $lock, ?float $timeout): void
+    /**
+     * For a lock that is about to be taken.
+     *
+     * @param list<object> $open
+     * @param list<Shape>|null $specs
+     * @param bool $isReentry The caller holds all of it, so nobody else has changed its rows.
+     */
+    public function refuseOldSnapshot(#[\SensitiveParameter] array $open, ?array $specs, bool $isReentry): void
     {
-        $this->releaseEnded();
-        $open = $this->open();
-        if ($open !== []) {
-            $guard = $lock->acquire($timeout);
-            $group = '#' . implode(',', array_map(spl_object_id(...), $open));
-            $this->guards[$group][] = $guard;
-            $this->awaited[$group] = $open;
+        $guardsRows = $specs === null || in_array(true, array_column($specs, 'guardsRows'), true);
+        foreach ($open as $connection) {
+            [$snapshot, $pdo] = [Snapshot::of($connection), $this->pdo($connection)];
+            if ($pdo === null || !$snapshot->mayBeFixed($pdo)) {
+                continue;
+            }
+            if (!$guardsRows) {
+                $snapshot->exempt($isReentry ? [] : $specs ?? []);
+            } elseif ((!$isReentry || $snapshot->hasExempted($specs)) && $snapshot->isFixed($pdo)) {
+                throw self::tooLate($specs, $snapshot->level !== 0);
+            }
         }
+    }
+
+    /** @param list<object> $open */
+    public function keep(#[\SensitiveParameter] array $open, Guard $guard): void
+    {
+        $group = '#' . implode(',', array_map(spl_object_id(...), $open));
+        $this->guards[$group][] = $guard;
+        $this->awaited[$group] = $open;
     }
 
     /** @return list<Guard> Those that wait for this connection. */
@@ -100,5 +125,23 @@ abstract class Transactions
         if ($loss !== null && $committed) {
             throw $loss;
         }
+    }
+
+    /** @return array{} The connections have passwords. */
+    public function __debugInfo(): array
+    {
+        return [];
+    }
+
+    /** @param list<Shape>|null $specs */
+    private static function tooLate(?array $specs, bool $isFollowed): \LogicException
+    {
+        return new \LogicException(sprintf(
+            'Cannot lock %s: a database transaction is open that %s, and it would go on seeing the rows as they were '
+            . 'before the lock. Take the lock first, as Baton::transaction() does. For a lock that guards no rows, '
+            . 'pass guardsRows: false.',
+            $specs === null ? 'here' : Text::quoteAll(array_column(array_slice($specs, 0, 5), 'name')),
+            $isFollowed ? 'has already read' : 'Baton does not follow, so it may have read',
+        ));
     }
 }

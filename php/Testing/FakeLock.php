@@ -5,41 +5,79 @@ declare(strict_types=1);
 namespace Baton\Testing;
 
 use Baton\Fallback\FreeLock;
+use Baton\Monitor;
 use Baton\Mutex;
+use Baton\Status;
 use Baton\Support\Decorator;
+use Baton\Support\Spec;
 
-/** A lock from FakeLocks. It is free unless the test has made one of its names busy. */
+/**
+ * A lock from FakeLocks. It is free unless the test has made one of its names busy.
+ *
+ * @phpstan-import-type Shape from Spec
+ */
 final class FakeLock extends Decorator
 {
-    /** @param list<array{name: string, shared: bool, wide: bool}> $claims */
-    public function __construct(private readonly FakeLocks $locks, public readonly array $claims)
-    {
+    private readonly Mutex|FreeLock $hold;
+
+    /** @param list<Shape> $claims */
+    public function __construct(
+        private readonly FakeLocks $locks,
+        private readonly array $claims,
+        private readonly bool $isSingle = true,
+    ) {
         // Only the extension can make its Guard, so it gets a name that nobody else has.
-        $name = 'fake:' . bin2hex(random_bytes(16));
-        parent::__construct(extension_loaded('baton') ? new Mutex($name) : new FreeLock());
+        $this->hold = extension_loaded('baton') ? new Mutex('fake:' . bin2hex(random_bytes(16))) : new FreeLock();
+        parent::__construct($this->hold, $claims);
     }
 
     public function shared(): self
     {
-        return $this->with(shared: true);
+        return $this->make('shared');
     }
 
     public function wide(): self
     {
-        return $this->with(wide: true);
+        return $this->isSingle ? $this->make('wide') : throw self::notSingle('wide');
+    }
+
+    public function status(): Status
+    {
+        return $this->isSingle ? $this->locks->status($this->claims[0]) : throw self::notSingle('status');
+    }
+
+    /** @internal */
+    public function takenBy(string $taker): self
+    {
+        return $this;
+    }
+
+    /** @internal */
+    public function isHeldByCaller(): bool
+    {
+        return $this->hold instanceof FreeLock ? $this->hold->isHeld(byCaller: true) : Monitor::holds($this->hold);
+    }
+
+    /** @internal By any Fiber. */
+    public function isHeld(): bool
+    {
+        $hold = $this->hold;
+        return $hold instanceof FreeLock
+            ? $hold->isHeld(byCaller: false)
+            : Monitor::holds($hold) || $hold->status()->holders !== [];
     }
 
     protected function enter(?float $timeout): void
     {
-        $this->locks->enter($this->claims);
+        $this->locks->enter($this, $this->hold);
     }
 
-    private function with(bool $shared = false, bool $wide = false): self
+    /** @param 'shared'|'wide' $mode */
+    private function make(string $mode): self
     {
-        $claims = [];
-        foreach ($this->claims as ['name' => $name, 'shared' => $wasShared, 'wide' => $wasWide]) {
-            $claims[] = ['name' => $name, 'shared' => $shared || $wasShared, 'wide' => $wide || $wasWide];
+        if (max([1, ...array_column($this->claims, 'permits')]) > 1) {
+            throw new \LogicException("$mode() cannot be used with several permits.");
         }
-        return new self($this->locks, $claims);
+        return new self($this->locks, Spec::make($this->claims, $mode), $this->isSingle);
     }
 }

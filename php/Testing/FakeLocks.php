@@ -4,47 +4,62 @@ declare(strict_types=1);
 
 namespace Baton\Testing;
 
+use Baton\Claim;
+use Baton\DeadlockException;
 use Baton\Lock;
 use Baton\Locks;
+use Baton\Status;
+use Baton\Support\Spec;
 use Baton\Support\Text;
 use Baton\TimeoutException;
 
-/** Locks for an application's tests: they exclude nobody, never wait, and need no extension. */
+/**
+ * Locks for an application's tests: they exclude nobody, never wait, and need no extension.
+ *
+ * @phpstan-import-type Shape from Spec
+ */
 final class FakeLocks extends Locks
 {
     /** @var array<array-key, string> */
     private array $busy = [];
-    /** @var list<array{name: string, shared: bool, wide: bool}> */
+    /** @var list<Shape> */
     private array $taken = [];
+    /** @var array<int, FakeLock> Those that may still be held. */
+    private array $entered = [];
 
-    public function lock(string $name, ?float $timeout = null, int $permits = 1, ?int $maxWaiters = null): FakeLock
-    {
+    public function lock(
+        string $name,
+        ?float $timeout = null,
+        int $permits = 1,
+        ?int $maxWaiters = null,
+        bool $guardsRows = true,
+    ): FakeLock {
         if ($name === '' || strlen($name) > 1024) {
             throw new \ValueError('A lock name must be 1 to 1,024 bytes long.');
         }
-        return new FakeLock($this, [['name' => $name, 'shared' => false, 'wide' => false]]);
+        return new FakeLock($this, [Spec::of($name, $timeout, $permits, $maxWaiters, $guardsRows)]);
     }
 
-    public function wide(string $name, ?float $timeout = null): FakeLock
+    public function wide(string $name, ?float $timeout = null, bool $guardsRows = true): FakeLock
     {
-        return $this->lock($name)->wide();
+        return $this->lock($name, $timeout, guardsRows: $guardsRows)->wide();
     }
 
     public function all(Lock ...$locks): FakeLock
     {
-        $claims = [];
         foreach ($locks as $lock) {
             if (!$lock instanceof FakeLock) {
                 throw new \InvalidArgumentException('A fake cannot take a real lock. Make all locks through Locks.');
             }
-            $claims = [...$claims, ...$lock->claims];
         }
-        return $claims === [] ? throw new \ValueError('all() needs at least one lock.') : new FakeLock($this, $claims);
+        return new FakeLock($this, Spec::join($locks) ?? [], isSingle: false);
     }
 
     public function statuses(): array
     {
-        return [];
+        $names = array_unique(array_column($this->holders(), 'name'));
+        sort($names, SORT_STRING);
+        return array_map(fn (string $name): Status => $this->lock($name)->status(), $names);
     }
 
     /** From now on somebody else holds these names, and every wait for them times out at once. */
@@ -71,8 +86,8 @@ final class FakeLocks extends Locks
     {
         $count = 0;
         foreach ($this->taken as $claim) {
-            $wanted = ['name' => $name, 'shared' => $shared ?? $claim['shared'], 'wide' => $wide ?? $claim['wide']];
-            $count += (int) ($claim === $wanted);
+            $wanted = [$name, $shared ?? $claim['shared'], $wide ?? $claim['wide']];
+            $count += (int) ([$claim['name'], $claim['shared'], $claim['wide']] === $wanted);
         }
         $this->assert($times === null ? $count > 0 : $count === $times, sprintf(
             'Expected %s to be locked%s %s, but that happened %d times.',
@@ -93,21 +108,92 @@ final class FakeLocks extends Locks
         $this->assert($this->taken === [], 'Expected nothing to be locked.');
     }
 
-    /**
-     * @internal For FakeLock.
-     * @param list<array{name: string, shared: bool, wide: bool}> $claims
-     */
-    public function enter(array $claims): void
+    /** @internal Refuses what a real lock would, and records the rest. $inner stands for the hold. */
+    public function enter(FakeLock $lock, Lock $inner): void
     {
-        foreach ($claims as ['name' => $name, 'wide' => $wide]) {
+        $this->transactions?->releaseEnded();
+        $specs = $lock->specs ?? [];
+        $own = Spec::join(array_filter($this->held(), static fn (FakeLock $it): bool => $it->isHeldByCaller())) ?? [];
+        $lacking = array_filter($specs, static fn (array $spec): bool => !self::reenters($spec, $own));
+        $open = $this->transactions?->open() ?? [];
+        $this->transactions?->refuseOldSnapshot($open, $specs, $lacking === []);
+        foreach ($specs as $spec) {
             foreach ($this->busy as $busy) {
-                if ($busy === $name || ($wide && str_starts_with($busy, "$name:"))) {
+                if (Spec::spans($spec, Spec::of($busy))) {
                     $quoted = Text::quote($busy);
                     throw new TimeoutException("Timed out waiting for $quoted: the test made it busy.");
                 }
             }
         }
-        array_push($this->taken, ...$claims);
+        if ($open !== [] && $this->config->holdInTransactions) {
+            $this->transactions?->keep($open, $inner->acquire());
+        }
+        $this->entered[spl_object_id($lock)] = $lock;
+        array_push($this->taken, ...$specs);
+    }
+
+    /**
+     * @internal For FakeLock.
+     * @param Shape $wanted
+     */
+    public function status(array $wanted): Status
+    {
+        $status = new Status();
+        [$status->name, $status->holders, $status->waiters] = [$wanted['name'], [], []];
+        foreach ($this->holders() as $key => $spec) {
+            if (Spec::overlap($spec, $wanted)) {
+                $status->holders[] = $claim = new Claim();
+                [$claim->name, $claim->wide, $claim->permits] = [$spec['name'], $spec['wide'], $spec['permits']];
+                $claim->mode = $spec['shared'] ? 'shared' : ($spec['permits'] > 1 ? 'permit' : 'exclusive');
+                // What the test made busy is another program's.
+                $claim->pid = is_int($key) ? (int) getmypid() : null;
+            }
+        }
+        return $status;
+    }
+
+    /** @return array<int, FakeLock> */
+    private function held(): array
+    {
+        return $this->entered = array_filter($this->entered, static fn (FakeLock $it): bool => $it->isHeld());
+    }
+
+    /** @return array<array-key, Shape> Those of this process have integer keys. */
+    private function holders(): array
+    {
+        $holders = [];
+        foreach (Spec::join($this->held()) ?? [] as $it) {
+            // A re-entry is no further holder.
+            $holders[serialize([$it['name'], $it['wide']])] ??= $it;
+        }
+        $holders = array_values($holders);
+        foreach ($this->busy as $name) {
+            $holders["busy $name"] = Spec::of($name);
+        }
+        return $holders;
+    }
+
+    /**
+     * @param Shape $spec
+     * @param list<Shape> $own What the caller holds.
+     * @throws DeadlockException For an upgrade.
+     */
+    private static function reenters(array $spec, array $own): bool
+    {
+        $weaker = null;
+        foreach ($own as $held) {
+            $isExclusive = !$held['shared'] && $held['permits'] === 1;
+            $isAlike = [$held['shared'], $held['permits']] === [$spec['shared'], $spec['permits']];
+            if (Spec::spans($held, $spec) && ($isExclusive || $isAlike)) {
+                return true;
+            }
+            $weaker = Spec::overlap($held, $spec) ? $held['name'] : $weaker;
+        }
+        return $weaker === null ? false : throw new DeadlockException(sprintf(
+            'Cannot lock %s: the caller holds %s in a weaker mode, and an upgrade could wait for itself.',
+            Text::quote($spec['name']),
+            Text::quote($weaker),
+        ));
     }
 
     /** Through PHPUnit where there is one, so that it counts as an assertion. */

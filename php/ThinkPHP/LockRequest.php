@@ -7,7 +7,6 @@ namespace Baton\ThinkPHP;
 use Baton\Locks;
 use Baton\Support\RouteLock;
 use think\App;
-use think\exception\HttpException;
 use think\Request;
 
 /** Route middleware: `->middleware('baton', 'pay:{order}')`, then optionally the seconds to wait and 409 or 429. */
@@ -22,16 +21,18 @@ final class LockRequest extends RouteLock
         Request $request,
         \Closure $next,
         string $pattern = '',
-        float|string $wait = 0,
+        float|string|null $wait = null,
         int|string $status = 409,
     ): mixed {
         // Not injected, since ThinkPHP keeps this object and a test may put a fake in place later.
         $locks = $this->app->make(Locks::class);
-        return $this->run($locks, $pattern, $request->route(), $wait, $status, static fn (): mixed => $next($request));
+        $name = $request->method() . ' /' . ltrim((string) $request->rule()?->getRule(), '/');
+        $rest = static fn (): mixed => $next($request);
+        return $this->run($locks, $name, $pattern, $request->route(), $wait, $status, $rest);
     }
 
     protected function refusal(int $status, \RuntimeException $cause): \Throwable
     {
-        return new HttpException($status, self::MESSAGE, $cause, self::HEADERS);
+        return Middleware::exception($status, $cause);
     }
 }

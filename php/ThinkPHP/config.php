@@ -3,11 +3,12 @@
 declare(strict_types=1);
 
 return [
-    // local: every process of this host. flock: files in "directory". redis: every host.
-    'driver' => env('baton.driver', 'local'),
+    // auto: as far as the default cache store reaches. local: this host. flock: files in "directory".
+    // redis: every host.
+    'driver' => env('baton.driver') ?: 'auto',
 
-    // Put before every name, to keep applications on one host apart.
-    'namespace' => env('baton.namespace', ''),
+    // Put before every name, to keep applications apart. True is the application's own; '' is none.
+    'namespace' => env('baton.namespace') ?: true,
 
     // Seconds to wait for a lock. Null is the INI setting baton.timeout.
     'timeout' => env('baton.timeout'),
@@ -17,18 +18,19 @@ return [
 
     // Locks that are taken together: Baton::rule('checkout', goods: 1, user: 2).
     'rules' => [
-        // 'checkout' => ['goods:{goods}', 'user:{user}', 'catalog' => 'shared'],
+        // 'checkout' => ['goods:{goods}', 'user:{user}', 'catalog' => 'shared', 'timeout' => 3],
     ],
 
     // Keep a lock that is taken inside a database transaction until that transaction ends.
     'hold_in_transactions' => true,
 
     // The redis driver: a store of config/cache.php, unless a URL is given.
-    'store' => 'redis',
+    // Null is the default store under "auto", and otherwise "redis".
+    'store' => null,
     'url' => env('baton.url'),
     'prefix' => 'baton:',
 
-    // The redis driver: a database other than the store's, which Cache::clear() empties.
+    // The redis driver: a database other than the store's.
     'select' => null,
 
     // The redis driver: seconds that a dead holder keeps its lock. A living one is renewed.

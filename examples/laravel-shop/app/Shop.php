@@ -12,7 +12,6 @@ final class Shop
     {
         $lock = Baton::rule('checkout', goods: $goods, user: $user);
 
-        /** @var Response */
         return Baton::transaction($lock, function () use ($goods, $user): Response {
             $stock = (int) DB::table('goods')->where('id', $goods)->value('stock');
             if ($stock < 1) {

@@ -5,7 +5,7 @@ return [
     'stores' => [
         'file' => ['type' => 'File'],
 
-        // For PHP_BATON_DRIVER=redis.
+        // For BATON_DRIVER=redis.
         'redis' => ['type' => 'redis', 'host' => '127.0.0.1', 'port' => 6379],
     ],
 ];

@@ -19,6 +19,7 @@ class Job implements ShouldQueue
     use InteractsWithQueue;
     use Queueable;
 
+    public $tries;
     private static array $leaked = [];
 
     public function __construct(public string $name)
@@ -48,6 +49,6 @@ class Job implements ShouldQueue
             say($this->name === 'counts' ? (int) DB::table('goods')->value('stock') : $this->name);
             hear();
         }
-        $this->name === 'leaks and throws' && throw new \Exception('The job failed');
+        str_ends_with($this->name, 'throws') && throw new \Exception('The job failed');
     }
 }

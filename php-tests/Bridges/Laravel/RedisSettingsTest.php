@@ -19,7 +19,7 @@ use function BatonTests\Support\freePort;
 use function BatonTests\Support\scratch;
 use function BatonTests\Support\thrown;
 
-/** Baton reaches the very server and database that Laravel's own client does. */
+/** Baton reaches the very server and database that Laravel's own client does, and a flush there spares its locks. */
 final class RedisSettingsTest extends TestCase
 {
     private const PASSWORD = 'hunter2@#&/%41';
@@ -29,6 +29,7 @@ final class RedisSettingsTest extends TestCase
     {
         $settings = array_filter($settings, fn ($redis) => $redis['client'] === 'predis' || extension_loaded('redis'));
         $app = new LaravelApp(['driver' => 'redis', 'cache_locks' => true, 'namespace' => '']);
+        $app->configure('cache', ['stores' => ['redis' => ['connection' => 'default']]]);
         $seen = $app->run(function () use ($settings) {
             return array_map(function ($redis) {
                 config(['database.redis' => array_replace_recursive(['options' => ['prefix' => 'app:']], $redis)]);
@@ -40,10 +41,14 @@ final class RedisSettingsTest extends TestCase
                     app(Locks::class)->lock('a')->synchronized(fn () => (bool) app('redis')->exists('baton:a')),
                     $new->get(fn () => !$old->get()),
                     $old->get(fn () => !$new->get()),
+                    app(Locks::class)->lock('b')->synchronized(function () {
+                        array_map(fn ($key) => Cache::put($key, 1), range('a', 'z'));
+                        return Cache::flush() && !array_filter(range('c', 'z'), fn ($key) => Cache::has($key));
+                    }),
                 ];
             }, $settings);
         });
-        self::assertSame(array_fill_keys(array_keys($settings), [true, true, true]), $seen);
+        self::assertSame(array_fill_keys(array_keys($settings), [true, true, true, true]), $seen);
     }
 
     public function testPasswordsDatabasesUrlsAndSockets()

@@ -31,7 +31,7 @@ final class WorkersTest extends TestCase
         $app = new LaravelApp();
         $first = self::work($app, 'locked');
         self::assertSame('locked', $first->next());
-        self::assertFalse(isFree(new Mutex("{$app->scope}user:2")));
+        self::assertSame(Job::class, (new Mutex("{$app->scope}user:2"))->status()->holders[0]->file);
 
         self::assertStringNotContainsString("\n@", App::succeed(self::work($app, 'locked', 'dropped')));
         self::assertSame(TimeoutException::class, $app->run(function () {

@@ -2,6 +2,8 @@
 
 namespace BatonTests\Bridges\Support;
 
+use BatonTests\Support\MariaDb;
+use BatonTests\Support\Postgres;
 use BatonTests\Support\Process;
 use BatonTests\Support\Redis;
 use BatonTests\Support\Script;
@@ -40,6 +42,10 @@ abstract class App
             set_include_path('/usr/share/php');
             require_once __DIR__ . '/baton/baton/php-tests/bootstrap.php';
             require_once __DIR__ . '/baton/baton/php/bootstrap.php';
+            getenv('LIBRARY') && spl_autoload_register(function ($class) {
+                $file = getenv('LIBRARY') . '/php/' . strtr(substr($class, 6), '\\', '/') . '.php';
+                str_starts_with($class, 'Baton\\') && is_file($file) && require $file;
+            }, prepend: true);
             require_once %s;
             stream_resolve_include_path('Predis/autoload.php') && require_once 'Predis/autoload.php';
             spl_autoload_register(function ($class) {
@@ -70,6 +76,25 @@ abstract class App
 
     /** Moves its locks to a Redis, through the framework's own settings. */
     abstract public function useRedis(Redis $redis);
+
+    /** Makes that Redis its default cache store. */
+    abstract public function cacheOn(Redis $redis);
+
+    /** Makes that server its default database. */
+    abstract public function useDatabase(MariaDb|Postgres $server);
+
+    /** In the application: the first value of the result, if there is one. */
+    abstract public static function sql($statement);
+
+    /** In the application: adds a POST route, with the middleware for $lock. */
+    abstract public static function route($uri, \Closure $action, $lock = null);
+
+    /** Leaves config/baton.php with nothing but these values. */
+    public function resetBaton(array $values = [])
+    {
+        $this->write('config/baton.php', '<?php return ' . var_export($values, true) . ';');
+        return $this;
+    }
 
     /** A process that boots the application, runs the closure, and says its result. */
     public function start(\Closure $code, array $php = [PHP_BINARY])

@@ -17,6 +17,10 @@ use function BatonTests\Support\thrown;
 /** What the Laravel and the ThinkPHP bridge both promise. The closures run in a booted application. */
 abstract class FrameworkContract extends TestCase
 {
+    use Defaults;
+    use Routes;
+    use Snapshots;
+
     /** The facade's class. */
     protected const FACADE = '';
     /** The database facade's class, and its method that begins a transaction. */
@@ -135,8 +139,9 @@ abstract class FrameworkContract extends TestCase
     public function testHoldingInTransactionsCanBeTurnedOff()
     {
         [$app, $baton, [$db]] = [$this->app(['hold_in_transactions' => false]), static::FACADE, static::DATABASE];
-        self::assertSame(Mutex::class, $app->run(function () use ($baton, $db) {
-            return $db::transaction(fn () => get_class($baton::lock('a')));
+        self::assertTrue($app->run(function () use ($app, $baton, $db) {
+            $take = fn () => $baton::lock('a')->synchronized(fn () => null);
+            return $db::transaction(fn () => $take() ?? isFree(new Mutex("{$app->scope}a")));
         }));
     }
 
@@ -174,17 +179,6 @@ abstract class FrameworkContract extends TestCase
         Redis::shared()->call('DEL', ...Redis::shared()->call('KEYS', "*{$app->scope}a"));
         [$class, $isToldFirst, $stock] = $child->tell()->next();
         self::assertSame([LockLostException::class, $isToldFirst ? 10 : 9], [$class, $stock]);
-    }
-
-    public function testBusyRouteAnswers409AndTellsTheClientNothing()
-    {
-        $app = $this->app();
-        $app->command('shop:open');
-        $guard = (new Mutex("{$app->scope}pay:7"))->acquire();
-        [$busy, $other] = $app->run(fn () => [$app::post('/pay/7'), $app::post('/pay/8')]);
-        self::assertSame([409, '1', 410], [$busy[0], $busy[2], $other[0]]);
-        self::assertDoesNotMatchRegularExpression('/pay:7|pid|\.php/', $busy[1]);
-        $guard->release();
     }
 
     public function testListingShowsHoldersAndWaitersAsPlainText()

@@ -2,9 +2,13 @@
 
 namespace BatonTests\Bridges\Support;
 
+use BatonTests\Support\MariaDb;
+use BatonTests\Support\Postgres;
 use BatonTests\Support\Redis;
 use Illuminate\Contracts\Http\Kernel;
 use Illuminate\Http\Request;
+use Illuminate\Support\Facades\DB;
+use Illuminate\Support\Facades\Route;
 use PHPUnit\Framework\Assert;
 
 /** On Debian's Laravel, or on the one whose autoloader LARAVEL_AUTOLOAD names. */
@@ -15,8 +19,7 @@ final class LaravelApp extends App
         $framework = getenv('LARAVEL_AUTOLOAD') ?: '/usr/share/php/Illuminate/autoload.php';
         is_file($framework) || Assert::markTestSkipped('Needs php-laravel-framework, or LARAVEL_AUTOLOAD');
         parent::__construct('laravel-shop', $framework, 'App', 'artisan');
-        $this->configure('baton', $baton);
-        $this->configure('cache', ['default' => 'array', 'stores' => ['array' => ['driver' => 'array']]]);
+        $this->configure('baton', $baton + ['driver' => 'local']);
         $this->configure('queue', [
             'default' => 'redis',
             'connections' => [
@@ -47,6 +50,29 @@ final class LaravelApp extends App
     public function useRedis(Redis $redis)
     {
         return $this->connect($redis)->configure('baton', ['driver' => 'redis']);
+    }
+
+    public function cacheOn(Redis $redis)
+    {
+        return $this->connect($redis);
+    }
+
+    public function useDatabase(MariaDb|Postgres $server)
+    {
+        $connection = $server instanceof MariaDb
+            ? ['driver' => 'mysql', 'unix_socket' => $server->socket, 'database' => 'test']
+            : ['driver' => 'pgsql', 'host' => $server->directory, 'database' => 'postgres', 'username' => 'shop'];
+        return $this->configure('database', ['default' => 'server', 'connections' => ['server' => $connection]]);
+    }
+
+    public static function sql($statement)
+    {
+        return current((array) (DB::select($statement)[0] ?? [null]));
+    }
+
+    public static function route($uri, \Closure $action, $lock = null)
+    {
+        Route::post($uri, $action)->middleware($lock === null ? [] : "baton:$lock");
     }
 
     public function log()

@@ -2,8 +2,12 @@
 
 namespace BatonTests\Bridges\Support;
 
+use BatonTests\Support\MariaDb;
+use BatonTests\Support\Postgres;
 use BatonTests\Support\Redis;
 use PHPUnit\Framework\Assert;
+use think\facade\Db;
+use think\facade\Route;
 
 /** On the ThinkPHP that `composer install` brings, or on the one whose autoloader THINKPHP_AUTOLOAD names. */
 final class ThinkApp extends App
@@ -24,6 +28,29 @@ final class ThinkApp extends App
     {
         $this->configure('cache', ['stores' => ['redis' => ['port' => $redis->port]]]);
         return $this->configure('baton', ['driver' => 'redis']);
+    }
+
+    public function cacheOn(Redis $redis)
+    {
+        return $this->configure('cache', ['default' => 'redis', 'stores' => ['redis' => ['port' => $redis->port]]]);
+    }
+
+    public function useDatabase(MariaDb|Postgres $server)
+    {
+        $connection = ['type' => $server instanceof MariaDb ? 'mysql' : 'pgsql', 'dsn' => $server->dsn];
+        $connection['username'] = 'shop';
+        return $this->configure('database', ['default' => 'server', 'connections' => ['server' => $connection]]);
+    }
+
+    public static function sql($statement)
+    {
+        return current(Db::query($statement)[0] ?? [null]);
+    }
+
+    public static function route($uri, \Closure $action, $lock = null)
+    {
+        $route = Route::post($uri, $action);
+        $lock === null || $route->middleware('baton', $lock);
     }
 
     public function log()

@@ -1,0 +1,85 @@
+<?php
+
+namespace BatonTests\Bridges\Support;
+
+use Baton\Mutex;
+
+use function BatonTests\Support\thrown;
+
+trait Routes
+{
+    public function testBusyRouteAnswers409AndTellsTheClientNothing()
+    {
+        $app = $this->app();
+        $app->command('shop:open');
+        $guard = (new Mutex("{$app->scope}pay:7"))->acquire();
+        [$busy, $other] = $app->run(fn () => [$app::post('/pay/7'), $app::post('/pay/8')]);
+        self::assertSame([409, '1', 410], [$busy[0], $busy[2], $other[0]]);
+        self::assertDoesNotMatchRegularExpression('/pay:7|pid|\.php/', $busy[1]);
+        $guard->release();
+    }
+
+    public function testBusyLockThatNobodyCatchesIs409Or429AndNoError()
+    {
+        [$app, $baton] = [$this->app(), static::FACADE];
+        $guard = (new Mutex("{$app->scope}secret"))->acquire();
+        [$late, $full] = $app->run(function () use ($app, $baton) {
+            $app::route('late', fn () => $baton::lock('secret', 0)->synchronized('time'));
+            $app::route('full', fn () => $baton::lock('secret', maxWaiters: 0)->synchronized('time'));
+            return [$app::post('/late'), $app::post('/full')];
+        });
+        self::assertSame([409, '1', 429, '1'], [$late[0], $late[2], $full[0], $full[2]]);
+        self::assertDoesNotMatchRegularExpression('/secret|pid|\.php/', $late[1] . $full[1]);
+        self::assertDoesNotMatchRegularExpression('/error/i', $app->log());
+        $guard->release();
+    }
+
+    public function testMisspeltRuleIsAnErrorThatNamesTheRules()
+    {
+        [$app, $baton] = [$this->app(['rules' => ['report' => ['report']]]), static::FACADE];
+        $statuses = function () use ($app) {
+            foreach (['chekout', 'report', 'cron:daily'] as $at => $text) {
+                $app::route("to$at", fn () => 'ran', $text);
+            }
+            return array_map(fn ($at) => $app::post("/to$at")[0], [0, 1, 2]);
+        };
+        self::assertSame([500, 200, 200], $app->run($statuses));
+        self::assertStringContainsString('"chekout". The "rules" setting has: "checkout", "report"', $app->log());
+        $app->configure('baton', ['rules' => ['cron:dayly' => ['x']]]);
+        self::assertSame([500, 200, 500], $app->run($statuses));
+        [$refusal, $result] = $app->run(function () use ($baton) {
+            $refusal = thrown(fn () => $baton::transaction('checkout', 'time'));
+            return [$refusal->getMessage(), $baton::transaction('report', fn () => 'ran')];
+        });
+        self::assertStringContainsString('"checkout" is a rule. Pass Baton::rule(', $refusal);
+        self::assertSame('ran', $result);
+    }
+
+    public function testMiddlewareWaitsAsLongAsItsRuleSays()
+    {
+        $app = $this->app(['rules' => ['slow' => ['slow', 'timeout' => 0.03]]]);
+        $guard = (new Mutex("{$app->scope}slow"))->acquire();
+        self::assertSame(409, $app->run(function () use ($app) {
+            $app::route('slow', fn () => 'ran', 'slow');
+            return $app::post('/slow')[0];
+        }));
+        self::assertStringContainsString('Timed out after 0.03 s', $app->log());
+        $guard->release();
+    }
+
+    public function testHolderIsTheClosuresLineOrTheRoute()
+    {
+        [$app, $baton] = [$this->app(), static::FACADE];
+        $file = current(glob("$app->directory/route*/shop.php"));
+        file_put_contents($file, sprintf(<<<'PHP'
+            $show = fn ($holder) => "$holder->file:$holder->line";
+            $holder = fn ($name) => $show(%1$s::lock($name)->status()->holders[0]);
+            %2$s::route('guarded/%3$s', fn () => $holder('guarded:7'), 'guarded:{order}');
+            Route::post('closure', fn () => %1$s::transaction('a', fn () => $holder('a')));
+
+            PHP, "\\$baton", '\\' . $app::class, $app instanceof LaravelApp ? '{order}' : ':order'), FILE_APPEND);
+        [$closure, $route] = $app->run(fn () => [$app::post('/closure')[1], $app::post('/guarded/7')[1]]);
+        self::assertStringContainsString("$file:" . count(file($file)), stripslashes($closure));
+        self::assertMatchesRegularExpression('~POST /guarded/.order.:0~', stripslashes($route));
+    }
+}

@@ -1,0 +1,72 @@
+<?php
+
+declare(strict_types=1);
+
+namespace Baton\Laravel;
+
+use Baton\Support\Config;
+use Baton\Support\Defaults;
+
+/** @internal Turns config/baton.php into the settings of a Locks. */
+final class Settings
+{
+    private readonly string $namespace;
+    private readonly string $store;
+
+    /** Made before the application's own code runs, which may change its name or its cache for one request. */
+    public function __construct()
+    {
+        $this->namespace = Defaults::namespace(config('app.name'), config('app.env'));
+        $store = (string) config('cache.default');
+        $isFailover = config("cache.stores.$store.driver") === 'failover';
+        $this->store = $isFailover ? (string) config("cache.stores.$store.stores.0") : $store;
+    }
+
+    /** It neither throws nor reads the connection. */
+    public function isOnRedis(): bool
+    {
+        return config('baton.driver') === 'auto'
+            ? self::given('baton.url') !== null || $this->storeType() === 'redis'
+            : config('baton.driver') === 'redis';
+    }
+
+    /** @return array<array-key, mixed> */
+    public function toArray(): array
+    {
+        $settings = Config::asArray(config('baton'));
+        $connection = self::given('baton.connection');
+        if (($settings['driver'] ?? null) === 'auto') {
+            $settings['driver'] = $this->isOnRedis() ? 'redis' : Defaults::driver($this->store, $this->storeType());
+            $store = "cache.stores.$this->store";
+            $connection ??= self::given("$store.lock_connection") ?? self::given("$store.connection");
+        }
+        if ($this->isOnRedis() && self::given('baton.url') === null) {
+            $redis = new RedisConnection($connection ?? 'default');
+            $settings['url'] = $redis->url();
+            $settings['prefix'] = $redis->prefix() . (string) ($settings['prefix'] ?? 'baton:');
+        }
+        if (($settings['namespace'] ?? null) === true) {
+            $settings['namespace'] = $this->namespace;
+        }
+        unset($settings['connection'], $settings['cache_locks']);
+        return $settings;
+    }
+
+    private function storeType(): string
+    {
+        // Laravel needs no entry for the store "null".
+        $isNull = in_array($this->store, ['', 'null'], true);
+        $type = $isNull ? 'null' : self::given("cache.stores.$this->store.driver") ?? 'not configured';
+        $database = self::given("cache.stores.$this->store.connection") ?? self::given('database.default');
+        $isSqlite = $type === 'database' && config("database.connections.$database.driver") === 'sqlite'
+            && self::given("database.connections.$database.url") === null;
+        return $isSqlite ? 'sqlite' : $type;
+    }
+
+    /** Null for a setting that is missing or blank. */
+    private static function given(string $key): ?string
+    {
+        $value = (string) config($key);
+        return $value === '' ? null : $value;
+    }
+}

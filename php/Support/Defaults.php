@@ -1,0 +1,37 @@
+<?php
+
+declare(strict_types=1);
+
+namespace Baton\Support;
+
+/** @internal The driver and the namespace of an application that leaves them to Baton. */
+final class Defaults
+{
+    private const HOST_STORES = ['file', 'array', 'apc', 'wincache', 'octane', 'null', 'sqlite'];
+
+    /** The driver whose locks reach as far as a cache store of that type. */
+    public static function driver(string $store, string $type): string
+    {
+        return match (true) {
+            $type === 'redis' => 'redis',
+            in_array($type, self::HOST_STORES, true) => 'local',
+            default => throw new \InvalidArgumentException(sprintf(
+                'Baton cannot choose a driver: the cache store %s (%s) may be shared by several hosts, and locks '
+                . 'cannot be kept there. Set BATON_DRIVER to "redis" or, if only one host runs the application, '
+                . 'its workers and its cron jobs, to "local".',
+                Text::quote($store),
+                Text::printable($type),
+            )),
+        };
+    }
+
+    /** With no colon, which would make it a level of every name, and no brace, which would be a hash tag. */
+    public static function namespace(mixed ...$parts): string
+    {
+        $namespace = '';
+        foreach (array_filter($parts, is_string(...)) as $part) {
+            $namespace .= $part === '' ? '' : strtr($part, ':{}', '___') . '/';
+        }
+        return $namespace;
+    }
+}
