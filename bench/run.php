@@ -10,7 +10,7 @@ require __DIR__ . '/../examples/support/parallel.php';
 $options = getopt('', ['publish', 'quick'], $firstSection);
 $wanted = array_slice($argv, $firstSection);
 [$measure, $report, $sections] = [new Measure(isset($options['quick']) ? 0.05 : 1.0), new Report(), []];
-foreach ([new Contests($measure, $report), new Costs($measure, $report)] as $group) {
+foreach ([new Contests($measure, $report), new Costs($measure, $report), new Bridges($report)] as $group) {
     foreach (array_diff(get_class_methods($group), ['__construct']) as $name) {
         $sections[$name] = [$group, $name];
     }

@@ -44,7 +44,6 @@ final class BatonServiceProvider extends ServiceProvider
         $this->commands([ListCommand::class]);
         $transactions->subscribe($events);
         $responses->subscribe($events);
-        Requeue::register();
 
         if (extension_loaded('baton')) {
             Alerts::sendTo(self::log(...));

@@ -4,6 +4,7 @@ declare(strict_types=1);
 
 namespace Baton\Laravel;
 
+use Illuminate\Container\Container;
 use Illuminate\Contracts\Queue\Factory;
 use Illuminate\Contracts\Queue\Job as JobContract;
 use Illuminate\Queue\Jobs\Job;
@@ -15,13 +16,6 @@ use Illuminate\Queue\Queue;
  */
 final class Requeue
 {
-    /** No driver takes a finished payload with a delay, but each lets a hook replace the payload. */
-    public static function register(): void
-    {
-        Queue::createPayloadUsing(static fn (mixed $connection, mixed $queue, array $payload): mixed
-            => ($payload['job'] ?? null) === self::class ? $payload['data'] : []);
-    }
-
     public static function after(int $seconds, JobContract $job): void
     {
         /** @var array{maxTries?: int|null}|null $payload */
@@ -35,11 +29,24 @@ final class Requeue
         if (is_int($tries) && $tries > 0) {
             $payload['maxTries'] = max(1, $tries - $spent);
         }
+        self::addHook();
         /** @var Factory $queues */
         $queues = app('queue');
         $queues->connection($job->getConnectionName())->later($seconds, self::class, $payload, $job->getQueue());
         $job->delete();
         // Only the flag, so that its chain and its batch wait, and a unique job stays unique.
         (new \ReflectionMethod(Job::class, 'release'))->invoke($job, $seconds);
+    }
+
+    /** No driver takes a finished payload with a delay, but each lets a hook replace the payload. */
+    private static function addHook(): void
+    {
+        // Once for each application, since Laravel forgets the hooks between tests.
+        $app = Container::getInstance();
+        if (!$app->bound(self::class)) {
+            $app->instance(self::class, new self());
+            Queue::createPayloadUsing(static fn (mixed $connection, mixed $queue, array $payload): mixed
+                => ($payload['job'] ?? null) === self::class ? $payload['data'] : []);
+        }
     }
 }

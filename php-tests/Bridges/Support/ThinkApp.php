@@ -12,10 +12,15 @@ use think\facade\Route;
 /** On the ThinkPHP that `composer install` brings, or on the one whose autoloader THINKPHP_AUTOLOAD names. */
 final class ThinkApp extends App
 {
-    public function __construct(array $baton = [])
+    public static function framework()
     {
         $installed = is_dir(self::ROOT . '/vendor/topthink/framework') ? self::ROOT . '/vendor/autoload.php' : null;
-        $framework = getenv('THINKPHP_AUTOLOAD') ?: $installed;
+        return getenv('THINKPHP_AUTOLOAD') ?: $installed;
+    }
+
+    public function __construct(array $baton = [])
+    {
+        $framework = self::framework();
         $framework || Assert::markTestSkipped('Needs ThinkPHP: run composer install, or set THINKPHP_AUTOLOAD');
         parent::__construct('thinkphp-shop', $framework, 'app', 'think');
         $this->configure('baton', $baton);

@@ -1,0 +1,62 @@
+<?php
+
+declare(strict_types=1);
+
+namespace BatonBench;
+
+use BatonTests\Bridges\Support\App;
+use BatonTests\Bridges\Support\LaravelApp;
+use BatonTests\Bridges\Support\ThinkApp;
+use BatonTests\Support\MariaDb;
+
+/** What the frameworks' bridges cost, in the example shops. */
+final class Bridges
+{
+    public function __construct(private readonly Report $report)
+    {
+    }
+
+    public function bridges(): void
+    {
+        $laravel = [\Baton\Laravel\Baton::class, \Illuminate\Support\Facades\DB::class];
+        $columns = ['Laravel' => self::times(new LaravelApp(), ...$laravel)];
+        if (ThinkApp::framework()) {
+            $columns['ThinkPHP'] = self::times(new ThinkApp(), \Baton\ThinkPHP\Baton::class, \think\facade\Db::class);
+        }
+        $rows = [];
+        foreach ($columns as $times) {
+            foreach ($times as $label => $time) {
+                $rows[$label][] = $time;
+            }
+        }
+        $title = 'Through a bridge: the local driver, MariaDB, a new lock each time';
+        $this->report->table(__FUNCTION__, $title, array_fill_keys(array_keys($columns), 'ns'), $rows);
+    }
+
+    /** @return array<string, float> */
+    private static function times(App $app, string $baton, string $db): array
+    {
+        $app->useDatabase(MariaDb::shared())->configure('baton', ['namespace' => true]);
+        $app->configure('cache', ['stores' => ['file' => ['driver' => 'file', 'path' => "$app->directory/cache"]]]);
+        $app->configure('database', ['connections' => ['server' => ['trigger_sql' => false]]]);
+        return $app->run(function () use ($app, $baton, $db) {
+            $app::sql('SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED');
+            $read = fn () => $app::sql('SELECT 1');
+            $ways = [
+                'Baton::lock()' => fn ($code) => $baton::lock('goods:1')->synchronized($code),
+                'Baton::rule() of 2' => fn ($code) => $baton::rule('checkout', goods: 1, user: 2)->synchronized($code),
+                'Baton::rule() of 201' =>
+                    fn ($code) => $baton::rule('checkout', goods: range(1, 200), user: 2)->synchronized($code),
+                'a transaction with one query, and no lock' => fn () => $db::transaction($read),
+                'Baton::transaction() around it' => fn () => $baton::transaction('goods:1', $read),
+                'Baton::lock() in it, after the query' =>
+                    fn ($code) => $db::transaction(fn () => $read() && $baton::lock('goods:1')->synchronized($code)),
+            ];
+            if ($app instanceof LaravelApp) {
+                $files = app('cache')->store('file');
+                $ways['Cache::lock() on the file store'] = fn ($code) => $files->lock('a', 60)->get($code);
+            }
+            return array_map((new Measure(1.0))->alone(...), $ways);
+        });
+    }
+}
