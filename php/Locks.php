@@ -165,18 +165,22 @@ class Locks
         return $this->lock($name);
     }
 
-    /**
-     * @internal For the middleware: a declared rule, or a name that cannot be a misspelt one. That has a
-     * placeholder or, if no rule has one, a colon.
-     */
+    /** @internal For the middleware: a declared rule, or a name that cannot be a slip for one. */
     public function ruleOrPattern(string $text): Rule
     {
         $rules = $this->config->rules;
+        if (isset($rules[$text])) {
+            return $rules[$text];
+        }
         $marks = str_contains(Text::quoteAll(array_keys($rules)), ':') ? '{' : '{:';
-        return $rules[$text] ?? (strpbrk($text, $marks) !== false ? Rule::of($text, $text) : throw $this->noRule(
-            $text,
-            sprintf(' For one lock of that name, declare the rule %1$s => [%1$s].', Text::quote($text)),
-        ));
+        $head = explode(':', $text)[0];
+        $isLikeRule = strpbrk($text, $marks) === false || ($rules[$head] ?? null)?->has($text) === false;
+        // Parameters run together, or the router's own placeholders.
+        if ($isLikeRule || preg_match('/[\s,<>]|::/', $text) === 1) {
+            $advice = ' If it is meant as the name of one lock, declare the rule %1$s => [%1$s].';
+            throw $this->noRule($text, sprintf($advice, Text::quote($text)));
+        }
+        return Rule::of($text, $text);
     }
 
     /**

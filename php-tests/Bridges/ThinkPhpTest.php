@@ -13,6 +13,7 @@ use BatonTests\Support\Redis;
 use think\exception\Handle;
 use think\facade\Db;
 use think\facade\Route;
+use think\Model;
 use think\Response;
 
 use function BatonTests\Support\hear;
@@ -78,6 +79,28 @@ final class ThinkPhpTest extends FrameworkContract
         $take = fn () => thrown(fn () => Baton::lock('a')->synchronized('time'))?->getMessage();
         self::assertStringContainsString('would free held locks', $app->run($take));
         self::assertNull($app->configure('baton', ['select' => 5])->run($take));
+        $app->configure('baton', ['url' => Redis::shared()->url()]);
+        self::assertStringContainsString('would free held locks', $app->run($take));
+    }
+
+    public function testCacheAndDbMayBeUsedBeforeTheServiceIsRegistered()
+    {
+        self::needs(extension_loaded('redis'), 'a PHP with phpredis');
+        $app = $this->app()->cacheOn($redis = new Redis());
+        $app->write('app/event.php', '<?php return ["listen" => ["AppInit" => [function () {
+            cache("a");
+            app()->db->listen(fn () => $GLOBALS["heard"] = true);
+            app()->db->query("SELECT 1");
+        }]]];');
+        self::assertSame([true, true, true], $app->run(function () {
+            $GLOBALS['heard'] = false;
+            $model = new class extends Model {
+                protected $table = 'sqlite_master';
+            };
+            $work = fn () => [app('cache')->clear(), $model->db()->getConnection() === Db::connect()];
+            $seen = Db::transaction(fn () => Baton::lock('a')->synchronized($work));
+            return [...$seen, Db::query('SELECT 1') && $GLOBALS['heard']];
+        }));
     }
 
     public function testProjectWithoutANameIsToldFromOthersByItsDatabase()
@@ -85,6 +108,8 @@ final class ThinkPhpTest extends FrameworkContract
         $app = $this->app()->resetBaton();
         $name = fn () => Baton::lock('a')->status()->name;
         self::assertSame('thinkphp/a', $app->run($name));
+        $shell = ['env', 'APP_ENV=production', 'PHP_APP_NAME=shop', PHP_BINARY, '-d', 'variables_order=EGPCS'];
+        self::assertSame('thinkphp/a', $app->run($name, $shell));
         $mysql = ['type' => 'mysql', 'database' => 'shop_staging', 'hostname' => 'db.invalid'];
         $app->configure('database', ['default' => 'mysql', 'connections' => ['mysql' => $mysql]]);
         self::assertSame('thinkphp/shop_staging/a', $app->run($name));

@@ -52,7 +52,11 @@ trait Guards
             $guard->assertHeld();
             return $guard;
         };
-        $abortUnless = fn ($condition) => !$condition && self::fail();
+        $abortUnless = function ($condition) {
+            if (!$condition) {
+                self::fail();
+            }
+        };
         $mistakes = [
             function () use ($lock) {
                 $lock->acquire();
@@ -126,7 +130,7 @@ trait Guards
         $guard = null;
         $lock->acquire()->release();
         self::assertFalse((fn ($guard) => !$guard->isHeld() || isFree($lock))($lock->acquire()));
-        self::assertFalse((fn (?Guard $guard) => !$guard || isFree($lock))($lock->acquire()));
+        self::assertFalse((fn ($guard) => !$guard || isFree($lock))($lock->acquire()));
         (function ($guard) use (&$guards) {
             $guards[] = $guard ?: null;
         })($lock->acquire());

@@ -2,7 +2,7 @@
 
 namespace BatonTests\Support;
 
-/** A MariaDB on a socket of its own. */
+/** A MariaDB on a socket of its own, or the MySQL whose server binary MYSQL_SERVER names. */
 final class MariaDb
 {
     public readonly string $dsn;
@@ -15,16 +15,23 @@ final class MariaDb
         return $shared ??= new self();
     }
 
+    public static function isMySql()
+    {
+        return (bool) getenv('MYSQL_SERVER');
+    }
+
     public function __construct()
     {
-        $directory = scratch();
+        [$directory, $server] = [scratch(), getenv('MYSQL_SERVER') ?: 'mariadbd'];
         $user = posix_getpwuid(posix_geteuid())['name'];
-        $options = ['--no-defaults', "--datadir=$directory", "--user=$user", '--innodb-log-file-size=8M'];
-        (new Process(['mariadb-install-db', ...$options], true))->wait(120);
-        $access = ["--socket=$directory/socket", '--skip-networking', '--skip-grant-tables'];
-        $this->process = new Process(['mariadbd', ...$options, ...$access], true);
+        $options = ['--no-defaults', "--datadir=$directory", "--user=$user", '--loose-innodb-log-file-size=8M'];
+        $install = self::isMySql() ? [$server, ...$options, '--initialize-insecure'] : null;
+        (new Process($install ?? ['mariadb-install-db', ...$options], true))->wait(120);
         $this->socket = "$directory/socket";
+        $access = ["--socket=$this->socket", '--skip-networking', '--skip-grant-tables', '--loose-mysqlx=0'];
+        $this->process = new Process([$server, ...$options, ...$access], true);
         $this->dsn = "mysql:unix_socket=$this->socket;dbname=test";
-        until(fn () => !thrown(fn () => new \PDO($this->dsn)), 'MariaDB');
+        $create = fn () => (new \PDO("mysql:unix_socket=$this->socket"))->exec('CREATE DATABASE IF NOT EXISTS test');
+        until(fn () => !thrown($create), 'the database');
     }
 }

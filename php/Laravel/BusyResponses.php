@@ -13,6 +13,7 @@ use Illuminate\Foundation\Exceptions\Handler;
 use Illuminate\Foundation\Http\Events\RequestHandled;
 use Illuminate\Http\Request;
 use Illuminate\Routing\Events\RouteMatched;
+use Illuminate\View\ViewException;
 use Symfony\Component\HttpKernel\Exception\HttpException;
 
 /** @internal Makes a busy lock that nobody catches a 409 or 429. The application's own callbacks come first. */
@@ -36,13 +37,24 @@ final class BusyResponses
         if (!$handler instanceof Handler) {
             return;
         }
-        $handler->reportable(fn (TimeoutException|QueueFullException $busy): bool => !$this->hasClient);
-        $handler->renderable(static fn (TimeoutException|QueueFullException $busy, Request $request): mixed
-            => $handler->render($request, self::exception(Busy::status($busy), $busy)));
+        $handler->reportable(fn (\Throwable $thrown): bool => !$this->hasClient || self::busy($thrown) === null);
+        $handler->renderable(static function (\Throwable $thrown, Request $request) use ($handler): mixed {
+            $busy = self::busy($thrown);
+            return $busy === null ? null : $handler->render($request, self::exception(Busy::status($busy), $busy));
+        });
     }
 
     public static function exception(int $status, \Throwable $cause): HttpException
     {
         return new HttpException($status, Busy::MESSAGE, $cause, Busy::HEADERS);
+    }
+
+    private static function busy(?\Throwable $thrown): ?\Throwable
+    {
+        return match (true) {
+            $thrown instanceof TimeoutException, $thrown instanceof QueueFullException => $thrown,
+            $thrown instanceof ViewException => self::busy($thrown->getPrevious()),
+            default => null,
+        };
     }
 }

@@ -43,10 +43,11 @@ final class DatabaseTransactions extends Transactions
     protected function isOpen(object $connection): bool
     {
         $level = $connection instanceof Connection ? $connection->transactionLevel() : 0;
-        if ($level === 0) {
-            return $this->pdo($connection)?->inTransaction() ?? false;
-        }
         $begunAt = Snapshot::of($connection)->level;
+        if ($level === 0) {
+            // One that Laravel began and gave up has lost its connection, whose PDO goes on reporting it.
+            return $begunAt === 0 && $this->pdo($connection)?->inTransaction() === true;
+        }
         return $begunAt === 0 ? !self::isTest() : $level >= $begunAt;
     }
 

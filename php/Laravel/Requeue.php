@@ -8,6 +8,7 @@ use Illuminate\Container\Container;
 use Illuminate\Contracts\Queue\Factory;
 use Illuminate\Contracts\Queue\Job as JobContract;
 use Illuminate\Queue\Jobs\Job;
+use Illuminate\Queue\Jobs\SqsJob;
 use Illuminate\Queue\Queue;
 
 /**
@@ -22,17 +23,21 @@ final class Requeue
         $payload = json_decode($job->getRawBody(), true);
         [$spent, $tries] = [$job->attempts() - 1, $payload['maxTries'] ?? null];
         // A new message must not win back what was spent, and a worker's --tries is not known here.
-        if (!$job instanceof Job || $payload === null || ($spent > 0 && !is_int($tries))) {
+        $isUnknown = $payload === null || ($spent > 0 && !is_int($tries));
+        // On SQS, a new message takes no delay in a FIFO queue, and elsewhere one of 900 s at most.
+        if (!$job instanceof Job || $isUnknown || str_ends_with($job->getQueue(), '.fifo')) {
             $job->release($seconds);
             return;
         }
         if (is_int($tries) && $tries > 0) {
             $payload['maxTries'] = max(1, $tries - $spent);
         }
+        $delay = $job instanceof SqsJob ? min($seconds, 900) : $seconds;
         self::addHook();
         /** @var Factory $queues */
         $queues = app('queue');
-        $queues->connection($job->getConnectionName())->later($seconds, self::class, $payload, $job->getQueue());
+        $queues->connection($job->getConnectionName())->later($delay, self::class, $payload, $job->getQueue());
+        // Second, so that a worker which is killed in between loses no job.
         $job->delete();
         // Only the flag, so that its chain and its batch wait, and a unique job stays unique.
         (new \ReflectionMethod(Job::class, 'release'))->invoke($job, $seconds);

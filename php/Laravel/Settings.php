@@ -56,7 +56,7 @@ final class Settings
     {
         // Laravel needs no entry for the store "null".
         $isNull = in_array($this->store, ['', 'null'], true);
-        $type = $isNull ? 'null' : self::given("cache.stores.$this->store.driver") ?? 'not configured';
+        $type = $isNull ? 'null' : self::given("cache.stores.$this->store.driver") ?? '';
         $database = self::given("cache.stores.$this->store.connection") ?? self::given('database.default');
         $isSqlite = $type === 'database' && config("database.connections.$database.driver") === 'sqlite'
             && self::given("database.connections.$database.url") === null;

@@ -7,7 +7,7 @@ return [
     // redis: every host.
     'driver' => env('BATON_DRIVER') ?: 'auto',
 
-    // Put before every name, to keep applications apart. True is the application's own; '' is none.
+    // Put before every name, as 'shop/', to keep applications apart. True is the application's own.
     'namespace' => env('BATON_NAMESPACE') ?: true,
 
     // Seconds to wait for a lock. Null is the INI setting baton.timeout.
@@ -30,7 +30,7 @@ return [
     // The redis driver: a connection of config/database.php, unless a URL is given.
     // Null is the one for the cache store's locks under "auto", and otherwise "default".
     'connection' => env('BATON_REDIS_CONNECTION'),
-    'url' => env('BATON_REDIS_URL'),
+    'url' => env('BATON_REDIS_URL') ?: env('BATON_URL'),
     'prefix' => 'baton:',
 
     // The redis driver: seconds that a dead holder keeps its lock. A living one is renewed.

@@ -32,7 +32,7 @@ final class CacheFlush
     /** @param object $client A client of phpredis or Predis. */
     public function run(object $client, string $cachePrefix): void
     {
-        if (str_starts_with($cachePrefix, $this->prefix)) {
+        if ($this->mayBeLock($cachePrefix)) {
             throw new \LogicException(
                 'The cache is not cleared, since its keys cannot be told from held locks. '
                 . 'Give Baton a prefix or a Redis database of its own.',
@@ -64,11 +64,17 @@ final class CacheFlush
             /** @var array{string, list<string>}|string|false $page */
             $page = $send(['SCAN', $cursor, 'COUNT', '1000']);
             [$cursor, $keys] = is_array($page) ? $page : throw self::refused('SCAN');
-            $keys = array_values(array_filter($keys, fn (string $key): bool => !str_starts_with($key, $this->prefix)));
+            $keys = array_values(array_filter($keys, fn (string $key): bool => !$this->mayBeLock($key)));
             if ($keys !== [] && !is_int($send([...$unlink, ...$keys]))) {
                 throw self::refused('UNLINK');
             }
         } while ($cursor !== '0');
+    }
+
+    /** Another application in this database has a prefix of its own before Baton's default one. */
+    private function mayBeLock(string $key): bool
+    {
+        return str_starts_with($key, $this->prefix) || str_contains($key, 'baton:');
     }
 
     private static function refused(string $command): \RuntimeException

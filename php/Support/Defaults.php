@@ -15,6 +15,9 @@ final class Defaults
         return match (true) {
             $type === 'redis' => 'redis',
             in_array($type, self::HOST_STORES, true) => 'local',
+            $type === '' => throw new \InvalidArgumentException(
+                sprintf('Baton cannot choose a driver: config/cache.php has no store %s.', Text::quote($store)),
+            ),
             default => throw new \InvalidArgumentException(sprintf(
                 'Baton cannot choose a driver: the cache store %s (%s) may be shared by several hosts, and locks '
                 . 'cannot be kept there. Set BATON_DRIVER to "redis" or, if only one host runs the application, '

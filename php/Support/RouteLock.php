@@ -16,8 +16,8 @@ abstract class RouteLock
      * @param string $route Shown as the holder.
      * @param string $pattern The name of a rule, or a lock name with {route parameters}.
      * @param array<array-key, mixed> $parameters The route's.
-     * @param mixed $wait Seconds; null is the rule's timeout, or else 0.
-     * @param mixed $status For a busy lock. A full queue is always 429.
+     * @param float|string|null $wait Seconds; null or blank is the rule's timeout, or else 0.
+     * @param int|string $status For a busy lock. A full queue is always 429.
      * @param \Closure(): mixed $next
      */
     protected function run(
@@ -25,18 +25,30 @@ abstract class RouteLock
         string $route,
         string $pattern,
         array $parameters,
-        mixed $wait,
-        mixed $status,
+        float|string|null $wait,
+        int|string $status,
         \Closure $next,
     ): mixed {
-        $isStatus = in_array($status, [409, 429, '409', '429'], true);
+        [$wait, $status] = [trim((string) $wait), trim((string) $status)];
         $seconds = is_numeric($wait) ? (float) $wait : null;
-        if ($pattern === '' || ($wait !== null && ($seconds ?? -1) < 0) || !$isStatus) {
-            throw new \InvalidArgumentException(
-                'The baton middleware takes a lock name or a rule, then the seconds to wait, then 409 or 429.',
-            );
+        if ($pattern === '' || ($wait !== '' && ($seconds ?? -1) < 0) || !in_array($status, ['409', '429'], true)) {
+            throw new \InvalidArgumentException(sprintf(
+                'The baton middleware takes a lock name or a rule, then the seconds to wait, then 409 or 429. '
+                . 'On %s it has %s.',
+                Text::quote($route),
+                Text::quoteAll([$pattern, $wait, $status]),
+            ));
         }
         $rule = $locks->ruleOrPattern($pattern);
+        foreach (array_diff($rule->placeholders(), array_keys($parameters)) as $missing) {
+            throw new \InvalidArgumentException(sprintf(
+                'The baton middleware needs {%s} for %s, and %s has the parameters %s.',
+                $missing,
+                Text::quote($pattern),
+                Text::quote($route),
+                Text::quoteAll(array_keys($parameters)),
+            ));
+        }
         $lock = $rule->lock($locks, array_intersect_key($parameters, array_flip($rule->placeholders())));
         $refuse = fn (\RuntimeException $busy): mixed
             => throw $this->refusal(Busy::status($busy, (int) $status), $busy);

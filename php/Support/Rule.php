@@ -50,24 +50,31 @@ final class Rule
                     implode(', ', self::OPTIONS),
                 ));
             }
+            if (is_int($key) && in_array($pattern, self::MODES, true)) {
+                throw self::invalid($name, "lists a mode as a lock. Write it as in ['catalog' => '$pattern']");
+            }
             if ($pattern === '' || strpbrk((string) preg_replace(self::PLACEHOLDER, '', $pattern), '{}') !== false) {
                 throw self::invalid($name, 'needs names such as "goods:{goods}", with braces only around a word');
             }
             $claims[] = [$pattern, $mode];
         }
-        return new self(
-            $name,
-            $claims,
-            Config::seconds($options, 'timeout'),
-            Config::count($options, 'max_waiters'),
-            Config::flag($options, 'guards_rows') ?? true,
-        );
+        try {
+            [$timeout, $maxWaiters] = [Config::seconds($options, 'timeout'), Config::count($options, 'max_waiters')];
+            return new self($name, $claims, $timeout, $maxWaiters, Config::flag($options, 'guards_rows') ?? true);
+        } catch (\InvalidArgumentException $wrong) {
+            throw self::invalid($name, 'has a wrong setting. ' . rtrim($wrong->getMessage(), '.'));
+        }
     }
 
     /** Whether it is the same as the plain lock of that name. */
     public function isOnly(string $name): bool
     {
         return $this->claims === [[$name, 'exclusive']];
+    }
+
+    public function has(string $pattern): bool
+    {
+        return in_array($pattern, array_column($this->claims, 0), true);
     }
 
     /** @return list<string> */

@@ -14,14 +14,20 @@ namespace Baton\Support;
  */
 final class Snapshot
 {
+    // The most that the transaction has done.
+    private const NOTHING = 0;
+    /** It fixes PostgreSQL's. So does any statement there, by the DEALLOCATE that PDO sends afterwards. */
+    private const WRITE = 1;
+    /** It fixes MySQL's, whose data dictionary is in InnoDB, but not MariaDB's. */
+    private const DESCRIBE = 2;
+    private const READ = 3;
+
     /** The first word, after comments and parentheses. */
     private const VERB = '~^(?:[\s(]++|/\*(?!M?!).*?\*/|(?:--|\#)[^\n]*+)*+(\w+)~s';
-    /** These read no rows or, in InnoDB, work on the latest, as a locking read does. */
-    private const NO_READS = [
-        'insert', 'update', 'delete', 'replace',
-        'set', 'show', 'describe', 'pragma', 'savepoint', 'release', 'rollback',
-    ];
-    private const LOCKING = '/\s(for\s+(update|share)|lock\s+in\s+share\s+mode)(\s+nowait|\s+skip\s+locked)?[\s;]*$/i';
+    private const STORED_READS = "SELECT 1 FROM information_schema.ROUTINES
+            WHERE ROUTINE_SCHEMA = DATABASE() AND ROUTINE_TYPE = 'FUNCTION'
+        UNION SELECT 1 FROM information_schema.TRIGGERS
+            WHERE EVENT_OBJECT_SCHEMA = DATABASE() AND LOWER(ACTION_STATEMENT) REGEXP 'select|call'";
 
     /** @var \WeakMap<object, self>|null Static, which keeps the connections' passwords out of dumps. */
     private static ?\WeakMap $all = null;
@@ -30,15 +36,17 @@ final class Snapshot
     public int $level = 0;
     /** For a bridge, which must add its hook to a connection only once. */
     public bool $isHooked = false;
-    /** @var array<array-key, Shape> The locks that guard no rows, and were taken after it may have been fixed. */
+    /** The connection broke. Its PDO goes on reporting a transaction. */
+    public bool $isLost = false;
+    private int $done = self::READ;
+    /** @var array<array-key, Shape> The locks that guard no rows, and were taken after a statement. */
     private array $exempt = [];
-    private bool $hasRead = true;
-    /** On PostgreSQL any statement fixes it, if only by the DEALLOCATE that PDO sends afterwards. */
-    private bool $hasQueried = true;
-    /** Whether it runs at REPEATABLE READ or stricter, once that is known. */
-    private ?bool $isStrict = null;
-    /** What MySQL's SET TRANSACTION has chosen for the next one, which no variable shows. */
-    private ?bool $isNextStrict = null;
+    private readonly Isolation $isolation;
+
+    private function __construct()
+    {
+        $this->isolation = new Isolation();
+    }
 
     public static function of(object $connection): self
     {
@@ -48,39 +56,35 @@ final class Snapshot
 
     public function begin(int $level = 1): void
     {
-        [$this->level, $this->exempt, $this->hasRead, $this->hasQueried] = [$level, [], false, false];
-        [$this->isStrict, $this->isNextStrict] = [$this->isNextStrict, null];
+        [$this->level, $this->exempt, $this->done, $this->isLost] = [$level, [], self::NOTHING, false];
+        $this->isolation->begin();
     }
 
     public function end(): void
     {
-        [$this->level, $this->exempt, $this->hasRead, $this->hasQueried, $this->isStrict] = [0, [], true, true, null];
+        [$this->level, $this->exempt, $this->done] = [0, [], self::READ];
+        $this->isolation->end();
     }
 
     public function notice(string $sql): void
     {
-        $found = [];
-        if (preg_match('/^\s*set\s+(\w+\s+)?transaction\s[^;]*?isolation\s+level\s+(\w+)/i', $sql, $found) === 1) {
-            $this->noticeIsolation($found[1] === '', strcasecmp($found[2], 'read') !== 0);
-        } elseif ($this->isNextStrict === false) {
-            // This statement may be the next transaction.
-            $this->isNextStrict = null;
-        }
-        if ($this->hasRead) {
+        $this->isolation->notice($sql);
+        if ($this->done === self::READ) {
             return;
         }
+        $found = [];
         $verb = preg_match(self::VERB, $sql, $found) === 1 ? strtolower($found[1]) : '';
-        $selects = preg_match_all('/\bselect\b/i', $sql, $found);
-        $isHarmless = $verb === 'select'
-            ? $selects === 1 && preg_match(self::LOCKING, $sql) === 1
-            : $selects === 0 && in_array($verb, self::NO_READS, true);
-        [$this->hasQueried, $this->hasRead] = [true, !$isHarmless];
+        $this->done = max($this->done, match (preg_match('/\bselect\b/i', $sql) === 0 ? $verb : 'select') {
+            'insert', 'update', 'delete', 'replace', 'set', 'pragma', 'savepoint', 'release', 'rollback' => self::WRITE,
+            'show', 'describe' => self::DESCRIBE,
+            default => self::READ,
+        });
     }
 
     /** @param list<Shape> $specs */
     public function exempt(array $specs): void
     {
-        foreach ($specs as $spec) {
+        foreach ($this->done === self::NOTHING ? [] : $specs as $spec) {
             $this->exempt[($spec['wide'] ? 'wide ' : 'name ') . $spec['name']] = $spec;
         }
     }
@@ -102,53 +106,35 @@ final class Snapshot
         return false;
     }
 
-    public function mayBeFixed(\PDO $pdo): bool
-    {
-        return $pdo->getAttribute(\PDO::ATTR_DRIVER_NAME) === 'pgsql' ? $this->hasQueried : $this->hasRead;
-    }
-
-    /** It may ask the server, once for each transaction. */
     public function isFixed(\PDO $pdo): bool
     {
-        if (!$this->mayBeFixed($pdo)) {
+        $least = match (self::server($pdo)) {
+            'pgsql' => self::WRITE,
+            'mysql' => self::DESCRIBE,
+            default => self::READ,
+        };
+        return $this->done >= $least && $this->isolation->isStrict($pdo);
+    }
+
+    /**
+     * In InnoDB, a write that runs a trigger or a function may have read through that. Only for a caller
+     * that has its lock, since on MySQL the question fixes the snapshot too.
+     */
+    public function isFixedByStoredCode(\PDO $pdo): bool
+    {
+        $isInnoDb = in_array(self::server($pdo), ['mysql', 'mariadb'], true);
+        if (!$isInnoDb || $this->done === self::NOTHING || !$this->isolation->isStrict($pdo)) {
             return false;
         }
-        try {
-            $isStrict = $this->isStrict ?? self::askIfStrict($pdo);
-        } catch (\PDOException) {
-            return true;
-        }
-        $this->isStrict = $this->level === 0 ? null : $isStrict;
-        return $isStrict;
+        $this->done = max($this->done, self::DESCRIBE);
+        $answer = $pdo->query(self::STORED_READS);
+        return $answer === false || $answer->fetchAll() !== [];
     }
 
-    private function noticeIsolation(bool $isForOneTransaction, bool $isStrict): void
+    private static function server(\PDO $pdo): string
     {
-        if ($this->level === 0) {
-            $this->isNextStrict = $isForOneTransaction ? $isStrict : null;
-        } else {
-            // A change of the session's level hides the one at which this transaction runs.
-            $this->isStrict = $isForOneTransaction ? $isStrict : $this->isStrict ?? true;
-        }
-    }
-
-    private static function askIfStrict(\PDO $pdo): bool
-    {
-        $query = match ($pdo->getAttribute(\PDO::ATTR_DRIVER_NAME)) {
-            'mysql' => "SHOW SESSION VARIABLES WHERE Variable_name IN ('transaction_isolation', 'tx_isolation')",
-            'pgsql' => 'SHOW transaction_isolation',
-            'sqlsrv', 'dblib' => "SELECT IIF(transaction_isolation_level < 3, 'read', 'strict') "
-                . 'FROM sys.dm_exec_sessions WHERE session_id = @@SPID',
-            'sqlite' => true,
-            // As Oracle, unless it is told otherwise.
-            default => false,
-        };
-        if (is_bool($query)) {
-            return $query;
-        }
-        $answer = $pdo->query($query);
-        $row = Config::asArray($answer === false ? null : $answer->fetch(\PDO::FETCH_NUM));
-        // READ COMMITTED and READ UNCOMMITTED are the levels without a lasting snapshot.
-        return stripos((string) array_pop($row), 'read') !== 0;
+        $driver = (string) $pdo->getAttribute(\PDO::ATTR_DRIVER_NAME);
+        $version = $driver === 'mysql' ? (string) $pdo->getAttribute(\PDO::ATTR_SERVER_VERSION) : '';
+        return str_contains($version, 'MariaDB') ? 'mariadb' : $driver;
     }
 }

@@ -65,9 +65,11 @@ final class TransactionalLock extends Decorator
         if ($open === []) {
             return;
         }
-        $this->transactions->refuseOldSnapshot($open, $this->specs, Monitor::holds($this->lock));
+        $unsure = $this->transactions->refuseOldSnapshot($open, $this->specs, Monitor::holds($this->lock));
         if ($this->lasts) {
-            $this->transactions->keep($open, $this->lock->acquire($timeout));
+            $guard = $this->lock->acquire($timeout);
+            $this->transactions->refuseStoredReads($unsure, $this->specs);
+            $this->transactions->keep($open, $guard);
         }
     }
 

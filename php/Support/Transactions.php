@@ -48,19 +48,36 @@ abstract class Transactions
      * @param list<object> $open
      * @param list<Shape>|null $specs
      * @param bool $isReentry The caller holds all of it, so nobody else has changed its rows.
+     * @return list<object> Those connections that are yet to be checked for stored code.
      */
-    public function refuseOldSnapshot(#[\SensitiveParameter] array $open, ?array $specs, bool $isReentry): void
+    public function refuseOldSnapshot(#[\SensitiveParameter] array $open, ?array $specs, bool $isReentry): array
     {
         $guardsRows = $specs === null || in_array(true, array_column($specs, 'guardsRows'), true);
+        $passed = [];
         foreach ($open as $connection) {
             [$snapshot, $pdo] = [Snapshot::of($connection), $this->pdo($connection)];
-            if ($pdo === null || !$snapshot->mayBeFixed($pdo)) {
-                continue;
-            }
             if (!$guardsRows) {
                 $snapshot->exempt($isReentry ? [] : $specs ?? []);
-            } elseif ((!$isReentry || $snapshot->hasExempted($specs)) && $snapshot->isFixed($pdo)) {
-                throw self::tooLate($specs, $snapshot->level !== 0);
+            } elseif ($pdo !== null && (!$isReentry || $snapshot->hasExempted($specs))) {
+                $why = $snapshot->level === 0 ? 'Baton does not follow, so it may have read' : 'has already read';
+                $passed[] = $snapshot->isFixed($pdo) ? throw self::tooLate($specs, $why) : $connection;
+            }
+        }
+        return $passed;
+    }
+
+    /**
+     * For a lock that has just been taken.
+     *
+     * @param list<object> $connections
+     * @param list<Shape>|null $specs
+     */
+    public function refuseStoredReads(#[\SensitiveParameter] array $connections, ?array $specs): void
+    {
+        foreach ($connections as $connection) {
+            $pdo = $this->pdo($connection);
+            if ($pdo !== null && Snapshot::of($connection)->isFixedByStoredCode($pdo)) {
+                throw self::tooLate($specs, 'has written, and may have read through a trigger or a function');
             }
         }
     }
@@ -134,14 +151,14 @@ abstract class Transactions
     }
 
     /** @param list<Shape>|null $specs */
-    private static function tooLate(?array $specs, bool $isFollowed): \LogicException
+    private static function tooLate(?array $specs, string $why): \LogicException
     {
         return new \LogicException(sprintf(
             'Cannot lock %s: a database transaction is open that %s, and it would go on seeing the rows as they were '
             . 'before the lock. Take the lock first, as Baton::transaction() does. For a lock that guards no rows, '
             . 'pass guardsRows: false.',
             $specs === null ? 'here' : Text::quoteAll(array_column(array_slice($specs, 0, 5), 'name')),
-            $isFollowed ? 'has already read' : 'Baton does not follow, so it may have read',
+            $why,
         ));
     }
 }

@@ -9,8 +9,10 @@ use Baton\DeadlockException;
 use Baton\Lock;
 use Baton\Locks;
 use Baton\Status;
+use Baton\Support\Secret;
 use Baton\Support\Spec;
 use Baton\Support\Text;
+use Baton\Support\Transactions;
 use Baton\TimeoutException;
 
 /**
@@ -26,6 +28,17 @@ final class FakeLocks extends Locks
     private array $taken = [];
     /** @var array<int, FakeLock> Those that may still be held. */
     private array $entered = [];
+    /** @var list<int> The ids of the connections whose transaction wraps the test. */
+    private readonly array $wrapped;
+
+    /** @param array<array-key, mixed> $config */
+    public function __construct(#[\SensitiveParameter] array $config = [], ?Transactions $transactions = null)
+    {
+        // Replaced in the argument itself, which PHP 8.1 would show in a trace.
+        $config['url'] = Secret::of($config['url'] ?? null);
+        parent::__construct($config, $transactions);
+        $this->wrapped = array_map(spl_object_id(...), $transactions?->open() ?? []);
+    }
 
     public function lock(
         string $name,
@@ -65,6 +78,7 @@ final class FakeLocks extends Locks
     /** From now on somebody else holds these names, and every wait for them times out at once. */
     public function busy(string ...$names): self
     {
+        array_map($this->refuseRule(...), $names);
         $this->busy += array_combine($names, $names);
         return $this;
     }
@@ -84,6 +98,7 @@ final class FakeLocks extends Locks
     /** Null stands for any number of times but 0, and for either mode. */
     public function assertLocked(string $name, ?int $times = null, ?bool $shared = null, ?bool $wide = null): void
     {
+        $this->refuseRule($name);
         $count = 0;
         foreach ($this->taken as $claim) {
             $wanted = [$name, $shared ?? $claim['shared'], $wide ?? $claim['wide']];
@@ -115,7 +130,8 @@ final class FakeLocks extends Locks
         $specs = $lock->specs ?? [];
         $own = Spec::join(array_filter($this->held(), static fn (FakeLock $it): bool => $it->isHeldByCaller())) ?? [];
         $lacking = array_filter($specs, static fn (array $spec): bool => !self::reenters($spec, $own));
-        $open = $this->transactions?->open() ?? [];
+        $isOwn = fn (object $connection): bool => !in_array(spl_object_id($connection), $this->wrapped, true);
+        $open = array_values(array_filter($this->transactions?->open() ?? [], $isOwn));
         $this->transactions?->refuseOldSnapshot($open, $specs, $lacking === []);
         foreach ($specs as $spec) {
             foreach ($this->busy as $busy) {
@@ -194,6 +210,14 @@ final class FakeLocks extends Locks
             Text::quote($spec['name']),
             Text::quote($weaker),
         ));
+    }
+
+    /** A rule's name is never locked, so a test that names it would prove nothing. */
+    private function refuseRule(string $name): void
+    {
+        if (($this->config->rules[$name] ?? null)?->has($name) === false && !in_array($name, $this->locked(), true)) {
+            throw new \InvalidArgumentException(Text::quote($name) . ' is a rule. Name one of its locks instead.');
+        }
     }
 
     /** Through PHPUnit where there is one, so that it counts as an assertion. */

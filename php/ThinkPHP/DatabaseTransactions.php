@@ -4,6 +4,7 @@ declare(strict_types=1);
 
 namespace Baton\ThinkPHP;
 
+use Baton\Support\Snapshot;
 use Baton\Support\Transactions;
 use think\Container;
 use think\db\exception\PDOException;
@@ -45,7 +46,7 @@ final class DatabaseTransactions extends Transactions
 
     protected function isOpen(object $connection): bool
     {
-        return $this->pdo($connection)?->inTransaction() ?? false;
+        return $this->pdo($connection)?->inTransaction() === true && !Snapshot::of($connection)->isLost;
     }
 
     protected function pdo(object $connection): ?\PDO

@@ -9,6 +9,8 @@ use Baton\Support\Snapshot;
 /** For a PDO connector: tells Baton when a transaction begins, reads and ends. Use it in a connector of your own. */
 trait ReportsTransactions
 {
+    private ?Snapshot $snapshot = null;
+
     /** @param array<array-key, mixed> $bind */
     public function getPDOStatement(
         string $sql,
@@ -16,22 +18,26 @@ trait ReportsTransactions
         bool $master = false,
         bool $procedure = false,
     ): \PDOStatement {
-        Snapshot::of($this)->notice($sql);
-        return parent::getPDOStatement($sql, $bind, $master, $procedure);
+        $this->snapshot()->notice($sql);
+        try {
+            return parent::getPDOStatement($sql, $bind, $master, $procedure);
+        } catch (\Exception $failure) {
+            throw $this->reportFailure($failure);
+        }
     }
 
     public function startTrans(): void
     {
         parent::startTrans();
         if ($this->transTimes === 1) {
-            Snapshot::of($this)->begin();
+            $this->snapshot()->begin();
         }
     }
 
     public function startTransXa(string $xid): void
     {
         parent::startTransXa($xid);
-        Snapshot::of($this)->begin();
+        $this->snapshot()->begin();
     }
 
     public function commit(): void
@@ -47,6 +53,8 @@ trait ReportsTransactions
     {
         try {
             parent::rollback();
+        } catch (\Exception $failure) {
+            throw $this->reportFailure($failure);
         } finally {
             $this->reportEnd();
         }
@@ -67,14 +75,34 @@ trait ReportsTransactions
     public function close(): static
     {
         parent::close();
-        $this->reportEnd();
+        // A clone closes only its own references.
+        if ($this->snapshot === Snapshot::of($this)) {
+            $this->snapshot->isLost = false;
+            $this->reportEnd();
+        }
         return $this;
+    }
+
+    /** In a property, since cursor() reads through a clone of the connector. */
+    private function snapshot(): Snapshot
+    {
+        return $this->snapshot ??= Snapshot::of($this);
+    }
+
+    private function reportFailure(\Exception $failure): \Exception
+    {
+        // Anchored, since the rest of a message can quote the application's data.
+        $lost = '/^SQLSTATE\[(08|57P0|HY000\]: General error: (2006|2013|4031|7 no connection|7 server closed) )/';
+        if (preg_match($lost, $failure->getMessage()) === 1) {
+            $this->snapshot()->isLost = true;
+        }
+        return $failure;
     }
 
     private function reportEnd(bool $committed = false): void
     {
         if ($this->transTimes <= 0) {
-            Snapshot::of($this)->end();
+            $this->snapshot()->end();
         }
         DatabaseTransactions::current()?->releaseEnded($committed);
     }

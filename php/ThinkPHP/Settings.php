@@ -4,11 +4,14 @@ declare(strict_types=1);
 
 namespace Baton\ThinkPHP;
 
+use Baton\Support\CacheFlush;
 use Baton\Support\Config;
 use Baton\Support\Defaults;
 use Baton\Support\RedisUrl;
+use Baton\Support\Secret;
 use Baton\Support\Text;
 use think\App;
+use think\Env;
 
 /** @internal Turns config/baton.php into the settings of a Locks. */
 final class Settings
@@ -25,10 +28,11 @@ final class Settings
         $this->cache = $app->config->get('cache', []);
         // A stock project has neither a name nor an environment, so its database tells it from others.
         $database = $app->config->get('database.connections', [])[$app->config->get('database.default', '')] ?? [];
+        $file = $this->dotEnv();
         $this->namespace = Defaults::namespace(
-            $app->config->get('app.name') ?? $app->env->get('app_name', 'thinkphp'),
-            $app->env->get('app_env'),
-            $app->env->get('env_name'),
+            $app->config->get('app.name') ?? $file['APP_NAME'] ?? 'thinkphp',
+            $file['APP_ENV'] ?? null,
+            $file['ENV_NAME'] ?? null,
             stripos((string) ($database['type'] ?? ''), 'sqlite') === false ? $database['database'] ?? null : null,
         );
     }
@@ -48,6 +52,9 @@ final class Settings
             $name = (string) (($settings['store'] ?? null) ?: $default);
             $settings = $this->onStore($name, Config::asArray($cache['stores'][$name] ?? []), $settings) + $settings;
         }
+        if (($settings['driver'] ?? null) === 'redis') {
+            $this->refuseClearing(Config::asArray($cache['stores'] ?? []), $settings);
+        }
         if (($settings['namespace'] ?? null) === true) {
             $settings['namespace'] = $this->namespace;
         }
@@ -58,7 +65,7 @@ final class Settings
     /**
      * @param array<array-key, mixed> $store
      * @param array<array-key, mixed> $settings
-     * @return array{url: \Baton\Support\Secret, prefix: string}
+     * @return array{url: Secret, prefix: string}
      */
     private function onStore(string $name, #[\SensitiveParameter] array $store, array $settings): array
     {
@@ -68,20 +75,33 @@ final class Settings
                 Text::quote($name),
             ));
         }
-        $own = (int) ($store['select'] ?? 0);
-        $database = ($settings['select'] ?? '') === '' ? $own : $settings['select'];
-        if ((int) $database === $own && !$this->sparesLocks((string) $store['type'])) {
-            throw new \InvalidArgumentException(sprintf(
-                'Clearing the cache store %s would free held locks. Give it the type %s or a subclass of that, '
-                . 'or set "select" in config/baton.php to another database.',
-                Text::quote($name),
-                RedisCache::class,
-            ));
-        }
+        $database = ($settings['select'] ?? '') === '' ? $store['select'] ?? 0 : $settings['select'];
         return [
             'url' => RedisUrl::of([$store], ['database' => $database] + $store),
             'prefix' => ($store['prefix'] ?? '') . ($settings['prefix'] ?? 'baton:'),
         ];
+    }
+
+    /**
+     * @param array<array-key, mixed> $stores
+     * @param array<array-key, mixed> $settings
+     */
+    private function refuseClearing(#[\SensitiveParameter] array $stores, #[\SensitiveParameter] array $settings): void
+    {
+        $url = Secret::of($settings['url'])->reveal();
+        foreach ($stores as $name => $store) {
+            // Less a scheme, or the directory of a socket.
+            $host = basename((string) ($store['host'] ?? '127.0.0.1'));
+            $isBeside = self::type($store) === 'redis' && str_contains($url, $host)
+                && CacheFlush::neededIn((int) ($store['select'] ?? 0), $settings) !== null;
+            if ($isBeside && !$this->sparesLocks((string) $store['type'])) {
+                throw new \InvalidArgumentException(sprintf(
+                    'Clearing the cache store %s would free held locks. Give it the type %s or a subclass of that.',
+                    Text::quote($name),
+                    RedisCache::class,
+                ));
+            }
+        }
     }
 
     private function sparesLocks(string $type): bool
@@ -93,8 +113,26 @@ final class Settings
     /** @param array<array-key, mixed> $store */
     private static function type(#[\SensitiveParameter] array $store): string
     {
-        $type = strtolower((string) ($store['type'] ?? 'file'));
+        $type = $store === [] ? '' : strtolower((string) ($store['type'] ?? 'file'));
         return str_contains($type, 'redis') ? 'redis' : str_replace('think\cache\driver\\', '', ltrim($type, '\\'));
+    }
+
+    /**
+     * Without the process's variables, which FPM, cron and a shell do not have alike.
+     *
+     * @return array<array-key, mixed>
+     */
+    private function dotEnv(): array
+    {
+        $env = new class extends Env {
+            public function __construct()
+            {
+            }
+        };
+        foreach (['', '.' . $this->app->env->get('env_name')] as $suffix) {
+            is_file($file = $this->app->getRootPath() . ".env$suffix") && $env->load($file);
+        }
+        return $env->get();
     }
 
     /** ThinkPHP's env() sees the process's variables only with PHP_ before them, or with E in variables_order. */

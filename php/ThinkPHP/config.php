@@ -7,7 +7,7 @@ return [
     // redis: every host.
     'driver' => env('baton.driver') ?: 'auto',
 
-    // Put before every name, to keep applications apart. True is the application's own; '' is none.
+    // Put before every name, as 'shop/', to keep applications apart. True is the application's own.
     'namespace' => env('baton.namespace') ?: true,
 
     // Seconds to wait for a lock. Null is the INI setting baton.timeout.
@@ -27,7 +27,7 @@ return [
     // The redis driver: a store of config/cache.php, unless a URL is given.
     // Null is the default store under "auto", and otherwise "redis".
     'store' => null,
-    'url' => env('baton.url'),
+    'url' => env('baton.url') ?: env('baton.redis_url'),
     'prefix' => 'baton:',
 
     // The redis driver: a database other than the store's.

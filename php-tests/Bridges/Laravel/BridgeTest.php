@@ -46,7 +46,7 @@ final class BridgeTest extends FrameworkContract
         $guard = ($user = new Mutex("{$app->scope}user:a%3Ab"))->acquire();
         $child = $app->start(function () {
             Route::pattern('user', '.+');
-            Route::post('/rule/{goods}/{user}', fn () => 'ok')->middleware('baton:checkout,0,429');
+            Route::post('/rule/{goods}/{user}', fn () => 'ok')->middleware('baton:checkout,, 429');
             $inner = fn () => Baton::lock('user:a%3Ab', 0)->synchronized('time');
             Route::post('/inner', $inner)->middleware('baton:x:y,0,429');
             Route::post('/typo/{user}', fn () => 'ok')->middleware('baton:user:{usr}');
@@ -58,7 +58,7 @@ final class BridgeTest extends FrameworkContract
         until(fn () => waiting($user) === 1 || !$child->isRunning());
         $guard->release();
         self::assertSame([429, 200, 409, 500, 500, 200], $child->next());
-        self::assertStringContainsString('takes the named values "usr"', $app->log());
+        self::assertStringContainsString('needs {usr} for "user:{usr}", and "POST /typo/{user}"', $app->log());
         self::assertStringContainsString('then the seconds to wait', $app->log());
     }
 
@@ -69,6 +69,18 @@ final class BridgeTest extends FrameworkContract
         self::assertSame(429, $app->run(function () {
             Route::post('/x', fn () => 'ok')->middleware('baton:x:y,20');
             return LaravelApp::post('/x')[0];
+        }));
+        $guard->release();
+    }
+
+    public function testBusyLockInAViewAnswers409()
+    {
+        $app = $this->app();
+        $guard = (new Mutex("{$app->scope}a"))->acquire();
+        $app->write('page.blade.php', '{{ Baton::lock("a", 0)->synchronized("time") }}');
+        self::assertSame(409, $app->run(function () {
+            Route::post('/page', fn () => view()->file(base_path('page.blade.php')));
+            return LaravelApp::post('/page')[0];
         }));
         $guard->release();
     }
@@ -142,7 +154,7 @@ final class BridgeTest extends FrameworkContract
             return thrown(fn () => Baton::lock('a')) ? 'refused' : Baton::lock($app->scope)->synchronized($look);
         };
         $expected = ['redis' => 'default', 'old' => 'cache', 'both' => 'default', 'file' => 'local'];
-        foreach ($expected + ['server' => 'refused'] as $store => $place) {
+        foreach ($expected + ['server' => 'refused', 'redsi' => 'refused'] as $store => $place) {
             self::assertSame($place, $app->configure('cache', ['default' => $store])->run($where), $store);
         }
     }

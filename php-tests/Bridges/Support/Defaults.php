@@ -4,6 +4,7 @@ namespace BatonTests\Bridges\Support;
 
 use Baton\Locks;
 use Baton\Monitor;
+use Baton\RedisMutex;
 use BatonTests\Support\Build;
 use BatonTests\Support\Process;
 use BatonTests\Support\Redis;
@@ -131,6 +132,7 @@ trait Defaults
         $app = $this->app()->resetBaton($byUrl ? ['url' => $redis->url()] : [])->cacheOn($redis);
         $app->configure('database', ['redis' => ['cache' => ['database' => 0]]]);
         ($holder = $app->start(fn () => app(Locks::class)->wide('a')->synchronized(fn () => say() ?? hear())))->next();
+        $neighbour = (new RedisMutex($redis->url(), 'a', prefix: 'staging:baton:'))->acquire();
         $held = $redis->call('DBSIZE');
         self::assertSame([true, null, false], $app->run(function () {
             array_map(fn ($key) => app('cache')->set("key $key", 1), range(1, 2500));
@@ -138,6 +140,7 @@ trait Defaults
         }));
         self::assertSame($held, $redis->call('DBSIZE'));
         self::assertSame('go', $holder->tell()->next());
+        $neighbour->release();
 
         $app->configure('baton', ['prefix' => '']);
         $refusal = $app->run(fn () => thrown(fn () => app('cache')->clear())?->getMessage());

@@ -38,15 +38,14 @@ trait Routes
     {
         [$app, $baton] = [$this->app(['rules' => ['report' => ['report']]]), static::FACADE];
         $statuses = function () use ($app) {
-            foreach (['chekout', 'report', 'cron:daily'] as $at => $text) {
-                $app::route("to$at", fn () => 'ran', $text);
-            }
-            return array_map(fn ($at) => $app::post("/to$at")[0], [0, 1, 2]);
+            $texts = ['chekout', 'report', 'cron:daily', 'checkout:5', ' cron:daily', 'goods:<goods>', 'goods::goods'];
+            array_map(fn ($text, $at) => $app::route("to$at", fn () => 'ran', $text), $texts, array_keys($texts));
+            return array_map(fn ($at) => $app::post("/to$at")[0], array_keys($texts));
         };
-        self::assertSame([500, 200, 200], $app->run($statuses));
+        self::assertSame([500, 200, 200, 500, 500, 500, 500], $app->run($statuses));
         self::assertStringContainsString('"chekout". The "rules" setting has: "checkout", "report"', $app->log());
         $app->configure('baton', ['rules' => ['cron:dayly' => ['x']]]);
-        self::assertSame([500, 200, 500], $app->run($statuses));
+        self::assertSame([500, 200, 500, 500, 500, 500, 500], $app->run($statuses));
         [$refusal, $result] = $app->run(function () use ($baton) {
             $refusal = thrown(fn () => $baton::transaction('checkout', 'time'));
             return [$refusal->getMessage(), $baton::transaction('report', fn () => 'ran')];

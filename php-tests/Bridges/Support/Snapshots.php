@@ -23,7 +23,7 @@ trait Snapshots
         self::needs(extension_loaded("pdo_$kind"), "a PHP with pdo_$kind");
         self::needs($kind === 'mysql' || Postgres::binaries(), "Debian's PostgreSQL");
         [$app, $server] = [$this->app($baton), $kind === 'mysql' ? MariaDb::shared() : Postgres::shared()];
-        (new \PDO($server->dsn))->exec('DROP TABLE IF EXISTS goods, other;
+        (new \PDO($server->dsn))->exec('DROP TABLE IF EXISTS goods, other, rates; CREATE TABLE rates (id INT);
             CREATE TABLE goods (id INT PRIMARY KEY, stock INT); INSERT INTO goods VALUES (1, 10);
             CREATE TABLE other (id INT PRIMARY KEY, note INT); INSERT INTO other VALUES (1, 0), (2, 0)');
         return [$app->useDatabase($server), $server->dsn];
@@ -39,8 +39,8 @@ trait Snapshots
             'BEGIN; WITH it AS (SELECT * FROM other) SELECT * FROM it' => 'refused',
             'BEGIN; SELECT (SELECT MAX(note) FROM other it) FROM other FOR UPDATE' => 'refused',
             'BEGIN; INSERT INTO other VALUES (3, 0); UPDATE other SET note = 1; DELETE FROM other' => 'fresh',
-            'BEGIN; SELECT * FROM other FOR UPDATE; SELECT * FROM other LOCK IN SHARE MODE' => 'fresh',
-            'BEGIN; SHOW FULL COLUMNS FROM other; SET @a = 1' => 'fresh',
+            'BEGIN; SELECT * FROM other FOR UPDATE' => 'needless',
+            'BEGIN; SHOW FULL COLUMNS FROM other; SET @a = 1' => MariaDb::isMySql() ? 'refused' : 'fresh',
             'BEGIN; DELETE FROM other; BEGIN; SELECT * FROM other; ROLLBACK' => 'refused',
             'BEGIN; SELECT (SELECT id FROM other) FROM goods' => 'refused',
             'BEGIN; SELECT * FROM other; COMMIT; BEGIN' => 'fresh',
@@ -51,6 +51,16 @@ trait Snapshots
             "BEGIN; SET SESSION TRANSACTION $committed; SELECT * FROM other" => 'refused',
             "SET SESSION TRANSACTION $committed; BEGIN; SELECT * FROM other" => 'fresh',
             "SET TRANSACTION $repeatable; BEGIN; SELECT * FROM other" => 'refused',
+            "SET TRANSACTION $repeatable; START TRANSACTION; SELECT * FROM other" => 'refused',
+        ]];
+        $trigger = 'CREATE TRIGGER it BEFORE INSERT ON other FOR EACH ROW';
+        yield 'stored code' => ['mysql', [
+            "$trigger SET NEW.note = 1; BEGIN; INSERT INTO other VALUES (3, 0)" => 'fresh',
+            "DROP TRIGGER it; $trigger SELECT MAX(id) INTO @a FROM rates; BEGIN" => 'fresh',
+            'BEGIN; INSERT INTO other VALUES (3, 0)' => 'refused',
+            'DROP TRIGGER it; CREATE FUNCTION most() RETURNS INT READS SQL DATA '
+                . 'BEGIN SELECT MAX(id) INTO @a FROM rates;RETURN @a;END; BEGIN; UPDATE other SET note = most()' => 'refused',
+            'DROP FUNCTION most; BEGIN; UPDATE other SET note = 1' => 'fresh',
         ]];
         yield 'PostgreSQL' => ['pgsql', [
             "BEGIN; SET TRANSACTION $repeatable; SELECT 1" => 'refused',
@@ -58,6 +68,7 @@ trait Snapshots
             'BEGIN; UPDATE other SET note = 1' => 'fresh',
             "SET SESSION CHARACTERISTICS AS TRANSACTION $repeatable; BEGIN" => 'fresh',
             'BEGIN; SHOW timezone' => 'refused',
+            "SET TRANSACTION $committed; BEGIN; SELECT 1" => 'refused',
             'BEGIN; UPDATE other SET note = 2' => 'refused',
             'BEGIN; SELECT * FROM other FOR UPDATE' => 'refused',
             "SET default_transaction_isolation = 'serializable'; BEGIN; SELECT 1" => 'refused',
@@ -76,13 +87,17 @@ trait Snapshots
             [$rival, $methods] = [new \PDO($dsn), ['BEGIN' => $begin, 'COMMIT' => 'commit', 'ROLLBACK' => 'rollback']];
             foreach (array_keys($histories) as $number => $history) {
                 foreach (explode('; ', $history) as $step) {
-                    isset($methods[$step]) ? $db::{$methods[$step]}() : thrown(fn () => $app::sql($step));
+                    match (true) {
+                        isset($methods[$step]) => $db::{$methods[$step]}(),
+                        (bool) preg_match('/^(CREATE|DROP)/', $step) => $rival->exec($step),
+                        default => thrown(fn () => $app::sql($step)),
+                    };
                 }
                 $rival->exec("UPDATE goods SET stock = $number");
                 $isRefused = thrown(fn () => $baton::lock('a')->synchronized('time')) instanceof \LogicException;
                 $isOld = (int) $app::sql('SELECT stock FROM goods') !== $number;
                 $seen[$history] = $isOld ? ($isRefused ? 'refused' : 'OLD ROWS') : ($isRefused ? 'needless' : 'fresh');
-                str_starts_with($history, 'START') ? $app::sql('ROLLBACK') : $db::rollback();
+                str_contains($history, 'START') ? $app::sql('ROLLBACK') : $db::rollback();
             }
             return $seen;
         }));
@@ -155,6 +170,43 @@ trait Snapshots
         });
         self::assertSame(array_fill(0, 6, null), $passes);
         self::assertSame($refusals, preg_grep('/Take the lock first/', $refusals));
+    }
+
+    /**
+     * @testWith ["mysql", "KILL CONNECTION_ID()"]
+     *           ["pgsql", "SELECT pg_terminate_backend(pg_backend_pid())"]
+     */
+    public function testTransactionWhoseConnectionIsLostKeepsAndRefusesNoLock($kind, $kill)
+    {
+        [[$app], $baton, [$db]] = [$this->shopOn($kind), static::FACADE, static::DATABASE];
+        self::assertSame([true, 1, true], $app->run(function () use ($app, $baton, $db, $kill) {
+            $failure = thrown(fn () => $db::transaction(fn () => $baton::lock('a')->synchronized(
+                fn () => thrown(fn () => $app::sql($kill)) && $app::sql('SELECT 1'),
+            )));
+            $result = $baton::lock('b')->synchronized(fn () => 1);
+            return [$failure !== null, $result, isFree(new Mutex("{$app->scope}a"))];
+        }));
+    }
+
+    public function testCursorCountsAsARead()
+    {
+        [$app, $baton, [$db]] = [$this->app(), static::FACADE, static::DATABASE];
+        $app->command('shop:open');
+        self::assertStringContainsString('has already read', $app->run(function () use ($baton, $db) {
+            $late = fn () => [...$db::table('goods')->cursor()] && $baton::lock('a')->synchronized('time');
+            return thrown(fn () => $db::transaction($late))?->getMessage();
+        }));
+    }
+
+    public function testFakeTakesATransactionThatIsOpenAlreadyForTheTests()
+    {
+        [$app, $baton, [$db, $begin]] = [$this->app(), static::FACADE, static::DATABASE];
+        $app->command('shop:open');
+        self::assertSame(201, $app->run(function () use ($app, $baton, $db, $begin) {
+            $db::$begin();
+            $baton::fake();
+            return $db::table('goods')->count() ? $app::post('/buy/1/2')[0] : null;
+        }));
     }
 
     public function testTransactionLendsTheGuardAndTakesATimeout()

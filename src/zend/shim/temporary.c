@@ -26,7 +26,7 @@ static __thread struct {
 	int count;
 	/* How many of them, from the innermost on, do no more with the object than return it. */
 	int returning;
-	/* The call of a function that took it as an argument of any type, and tested it. */
+	/* The call of a function that took it as an argument only to test it. */
 	const zend_op *tester;
 } watched;
 
@@ -179,14 +179,25 @@ void baton_refuse_if_called_in_passing(const zend_object *object)
 	}
 }
 
+/* Whether the running instruction is the test in `if (!$x) { ... } return;`, or in one of PHP's own functions. */
+static bool returns_if_true(const zend_execute_data *frame)
+{
+	if (!is_php_code(frame)) {
+		return true;
+	}
+	bool is_negated = frame->opline->opcode == ZEND_BOOL_NOT;
+	const zend_op *branch = frame->opline + is_negated;
+	return branch->opcode == (is_negated ? ZEND_JMPZ : ZEND_JMPNZ) && OP_JMP_ADDR(branch, branch->op2)->opcode == ZEND_RETURN;
+}
+
 /* A `cast_object`. It tells `abort_unless(make())` from a function that is given the object to work under. */
 int baton_cast(zend_object *object, zval *result, int type)
 {
 	zend_execute_data *frame = EG(current_execute_data);
 	const origin *from = type == _IS_BOOL && frame ? origin_in(object, frame->prev_execute_data) : NULL;
-	if (from && from->receiver && from->receiver == frame->func) {
+	if (from && from->receiver && from->receiver == frame->func && returns_if_true(frame)) {
 		for (uint32_t at = 0; at < MIN(ZEND_CALL_NUM_ARGS(frame), frame->func->common.num_args); at++) {
-			if (holds(ZEND_CALL_ARG(frame, at + 1), object) && !ZEND_TYPE_IS_COMPLEX(frame->func->common.arg_info[at].type)) {
+			if (holds(ZEND_CALL_ARG(frame, at + 1), object)) {
 				watched.tester = from->frame->opline;
 			}
 		}
