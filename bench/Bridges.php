@@ -24,10 +24,8 @@ final class Bridges
             $columns['ThinkPHP'] = self::times(new ThinkApp(), \Baton\ThinkPHP\Baton::class, \think\facade\Db::class);
         }
         $rows = [];
-        foreach ($columns as $times) {
-            foreach ($times as $label => $time) {
-                $rows[$label][] = $time;
-            }
+        foreach (array_keys($columns['Laravel']) as $label) {
+            $rows[$label] = array_map(static fn (array $times): ?float => $times[$label] ?? null, $columns);
         }
         $title = 'Through a bridge: the local driver, MariaDB, a new lock each time';
         $this->report->table(__FUNCTION__, $title, array_fill_keys(array_keys($columns), 'ns'), $rows);

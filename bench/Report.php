@@ -14,7 +14,7 @@ final class Report
 
     /**
      * @param array<string, string> $columns Each title with its unit: `ns`, `/s`, `bytes` or ``.
-     * @param iterable<string, list<int|float>> $rows
+     * @param iterable<string, array<int|float|null>> $rows
      */
     public function table(string $section, string $title, array $columns, iterable $rows): void
     {
@@ -34,8 +34,11 @@ final class Report
         $this->markdown .= $text;
     }
 
-    public static function format(int|float $value, string $unit): string
+    public static function format(int|float|null $value, string $unit): string
     {
+        if ($value === null) {
+            return '';
+        }
         $steps = ['ns' => ['ns', 'µs', 'ms', 's'], 'bytes' => ['B', 'kB', 'MB']][$unit] ?? [$unit];
         $step = min(count($steps) - 1, (int) log(max(1, $value), 1000));
         $value /= 1000 ** $step;

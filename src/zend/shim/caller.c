@@ -47,25 +47,26 @@ zend_long baton_coroutine_number(void)
 	return Z_TYPE(number) == IS_LONG ? MAX(Z_LVAL(number), 0) : 0;
 }
 
-static bool is_in(const char *name, const char *namespace)
-{
-	return name[0] == namespace[0] && strncmp(name, namespace, strlen(namespace)) == 0;
-}
+typedef struct {
+	const char *start;
+	size_t length;
+} text;
+
+#define STARTS_WITH(it, literal) ((it).length >= strlen(literal) && memcmp((it).start, literal, strlen(literal)) == 0)
 
 /* A name that begins with the namespace in which a method or a closure is written. */
-static const char *written_in(const zend_function *function)
+static zend_always_inline text written_in(const zend_function *function)
 {
 	/* A file that a method includes has that method's class as its scope, and so have its closures. */
 	if (!function->common.scope || !function->common.function_name) {
-		return "";
+		return (text) { "", 0 };
 	}
-	if ((function->common.fn_flags & (ZEND_ACC_CLOSURE | ZEND_ACC_FAKE_CLOSURE)) != ZEND_ACC_CLOSURE) {
-		return ZSTR_VAL(function->common.scope->name);
-	}
-	/* Name\Space\{closure} or, from PHP 8.4 on, {closure:{closure:Name\Space\Class::method():1}:2} */
-	const char *name = ZSTR_VAL(function->common.function_name);
-	while (is_in(name, "{closure:")) {
-		name += strlen("{closure:");
+	bool is_closure = (function->common.fn_flags & (ZEND_ACC_CLOSURE | ZEND_ACC_FAKE_CLOSURE)) == ZEND_ACC_CLOSURE;
+	const zend_string *whole = is_closure ? function->common.function_name : function->common.scope->name;
+	text name = { ZSTR_VAL(whole), ZSTR_LEN(whole) };
+	/* A closure is Name\Space\{closure} or, from PHP 8.4 on, {closure:{closure:Name\Space\Class::method():1}:2} */
+	while (PHP_VERSION_ID >= 80400 && STARTS_WITH(name, "{closure:")) {
+		name = (text) { name.start + strlen("{closure:"), name.length - strlen("{closure:") };
 	}
 	return name;
 }
@@ -78,10 +79,11 @@ zend_string *baton_site(uint32_t *line)
 		if (!frame->func || !ZEND_USER_CODE(frame->func->type)) {
 			continue;
 		}
-		const char *name = written_in(frame->func);
-		bool is_framework = site && (is_in(name, "Illuminate\\") || is_in(name, "Symfony\\") || is_in(name, "think\\"));
+		text name = written_in(frame->func);
+		bool is_framework = site
+			&& (STARTS_WITH(name, "Illuminate\\") || STARTS_WITH(name, "Symfony\\") || STARTS_WITH(name, "think\\"));
 		site = frame;
-		if (!is_framework && !is_in(name, "Baton\\")) {
+		if (!is_framework && !STARTS_WITH(name, "Baton\\")) {
 			break;
 		}
 	}
