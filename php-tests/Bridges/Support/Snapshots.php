@@ -59,7 +59,8 @@ trait Snapshots
             "DROP TRIGGER it; $trigger SELECT MAX(id) INTO @a FROM rates; BEGIN" => 'fresh',
             'BEGIN; INSERT INTO other VALUES (3, 0)' => 'refused',
             'DROP TRIGGER it; CREATE FUNCTION most() RETURNS INT READS SQL DATA '
-                . 'BEGIN SELECT MAX(id) INTO @a FROM rates;RETURN @a;END; BEGIN; UPDATE other SET note = most()' => 'refused',
+                . 'BEGIN SELECT MAX(id) INTO @a FROM rates;RETURN @a;END; '
+                . 'BEGIN; UPDATE other SET note = most()' => 'refused',
             'DROP FUNCTION most; BEGIN; UPDATE other SET note = 1' => 'fresh',
         ]];
         yield 'PostgreSQL' => ['pgsql', [
