@@ -17,7 +17,7 @@ fn main() {
         shim.flag("-isystem").flag(directory);
     }
     let files =
-        ["callable", "caller", "macros", "temporary"].map(|name| format!("src/zend/shim/{name}.c"));
+        ["callable", "macros", "owner", "temporary"].map(|name| format!("src/zend/shim/{name}.c"));
     shim.define("_GNU_SOURCE", None)
         .flag("-Werror=implicit-function-declaration")
         .files(files)

@@ -47,6 +47,7 @@ fn tell(listener: Zval, alert: &Alert) -> Flow {
     IS_LISTENING.set(false);
     match (outcome, zend::thrown_class()) {
         (Err(Stop::Thrown), Some(class)) => {
+            let class = baton_core::escape(class);
             zend::catch()?;
             zend::log(&format!("Baton: {} The alert listener threw {class}.", alert.message))
         }

@@ -45,6 +45,22 @@ pub fn waiting_as<T>(
     work(&caller).map_err(|error| caller.stop.take().unwrap_or_else(|| give_up(&error)))
 }
 
+/// The application's file and line: beyond Baton's bridges, and the framework code that calls them.
+#[inline]
+pub fn site<'a>(call: &'a Call) -> Site<'a> {
+    const FRAMEWORKS: [&[u8]; 3] = [b"Illuminate\\", b"Symfony\\", b"think\\"];
+    let mut found = None;
+    for frame in call.frames() {
+        let name = frame.namespaced_name;
+        let is_framework = found.is_some() && FRAMEWORKS.iter().any(|it| name.starts_with(it));
+        found = Some(frame);
+        if !is_framework && !name.starts_with(b"Baton\\") {
+            break;
+        }
+    }
+    found.map(|frame| Site { file: frame.file, line: frame.line }).unwrap_or_default()
+}
+
 #[cold]
 fn give_up(error: &Error) -> Stop {
     alerts::deliver().err().unwrap_or_else(|| exceptions::throw(error))
@@ -66,8 +82,7 @@ impl baton_core::Caller for Caller<'_> {
 
     #[inline]
     fn site(&self) -> Site<'_> {
-        let (file, line) = self.taker.map_or_else(|| zend::site(self.call), |taker| (taker, 0));
-        Site { file, line }
+        self.taker.map_or_else(|| site(self.call), |file| Site { file, line: 0 })
     }
 
     fn can_suspend(&self) -> bool {

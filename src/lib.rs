@@ -3,6 +3,7 @@
 mod alerts;
 mod caller;
 mod classes;
+mod extension;
 mod ini;
 mod zend;
 
@@ -11,5 +12,5 @@ use ext_php_rs::prelude::*;
 #[php_module]
 pub fn get_module(module: ModuleBuilder) -> ModuleBuilder {
     let functions = classes::functions().into_iter().map(|function| function.function());
-    functions.fold(zend::module::with_hooks(module), ModuleBuilder::function)
+    functions.fold(zend::module::with_hooks::<extension::Baton>(module), ModuleBuilder::function)
 }

@@ -1,14 +1,12 @@
 //! The arguments that several methods share, and their limits.
 
-use std::ffi::CStr;
-
 use std::time::Duration;
 
 use baton_core::{MAX_NAME, TTL, seconds};
 use ext_php_rs::flags::DataType;
 use ext_php_rs::zend::ce;
 
-use crate::zend::{Call, Callable, Flow, Parameter};
+use crate::zend::{Call, Callable, Flow, Parameter, Text};
 
 pub const TIMEOUT: Parameter = Parameter::nullable("timeout", DataType::Double);
 pub const CODE: Parameter = Parameter::required("code", DataType::Callable);
@@ -16,14 +14,14 @@ pub const OTHERWISE: Parameter = Parameter::nullable("otherwise", DataType::Call
 
 #[inline]
 pub fn timeout(call: &Call, number: u32) -> Flow<Option<Duration>> {
-    let Some(value) = call.float(number, c"d!")? else { return Ok(None) };
+    let Some(value) = call.float(number)? else { return Ok(None) };
     seconds(value)
         .map(Some)
         .ok_or_else(|| call.refuse(ce::value_error(), number, "must be 0 or more seconds, or INF"))
 }
 
-pub fn ttl(call: &Call, number: u32, format: &CStr) -> Flow<Option<Duration>> {
-    match call.float(number, format)? {
+pub fn ttl(call: &Call, number: u32) -> Flow<Option<Duration>> {
+    match call.float(number)? {
         Some(value) if !TTL.contains(&value) => {
             Err(call.refuse(ce::value_error(), number, "must be between 0.01 seconds and 10 years"))
         }
@@ -32,9 +30,9 @@ pub fn ttl(call: &Call, number: u32, format: &CStr) -> Flow<Option<Duration>> {
 }
 
 #[inline]
-pub fn name<'a>(call: &'a Call, number: u32) -> Flow<&'a [u8]> {
+pub fn name<'a>(call: &'a Call, number: u32) -> Flow<Text<'a>> {
     let name = call.bytes(number)?;
-    check_length(call, number, name, 1).map(|()| name)
+    check_length(call, number, &name, 1).map(|()| name)
 }
 
 #[inline]
@@ -51,8 +49,8 @@ pub fn check_length(call: &Call, number: u32, text: &[u8], least: usize) -> Flow
 
 /// A count from `least` to a million.
 #[inline]
-pub fn count(call: &Call, number: u32, format: &CStr, least: i64) -> Flow<Option<u32>> {
-    match call.int(number, format)? {
+pub fn count(call: &Call, number: u32, least: i64) -> Flow<Option<u32>> {
+    match call.int(number)? {
         Some(count) if !(least..=1_000_000).contains(&count) => Err(call.refuse(
             ce::value_error(),
             number,

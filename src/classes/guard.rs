@@ -4,14 +4,14 @@ use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::ffi::CStr;
 
-use baton_core::{Guard, Lock, escape};
+use baton_core::{Guard, Lock, Site, escape};
 use ext_php_rs::flags::DataType;
 use ext_php_rs::types::Zval;
 
 use super::exceptions::OrThrow;
 use super::lock::PhpLock;
-use crate::method;
 use crate::zend::{self, Call, Callable, Class, Flow, Object};
+use crate::{caller, method};
 
 pub static GUARD: Class = Class::new("Baton\\Guard");
 
@@ -96,7 +96,7 @@ fn wrap(lock: &PhpLock, guard: Guard, number: i64) -> Flow<Zval> {
 /// A Guard object that owns `guard`.
 pub fn keep(call: &Call, lock: &PhpLock, guard: Guard) -> Flow<Zval> {
     LAST_NUMBER.set(checkpoint() + 1);
-    let (file, line) = zend::site(call);
+    let Site { file, line } = caller::site(call);
     KEPT.with_borrow_mut(|kept| {
         kept.insert(
             checkpoint(),

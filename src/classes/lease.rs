@@ -30,7 +30,8 @@ pub fn register() {
 
 /// `$redisMutex->lease($ttl, $owner)`
 pub fn create(call: &Call) -> Flow<Zval> {
-    let (ttl, owner) = (arguments::ttl(call, 1, c"d!")?, call.string(2, c"s!")?);
+    let (ttl, owner) = (arguments::ttl(call, 1)?, call.string(2)?);
+    let owner = owner.as_deref();
     owner.map_or(Ok(()), |owner| arguments::check_length(call, 2, owner, 1))?;
     let lease = Lease::new(&call.this::<PhpLock>()?.lock, ttl.unwrap_or(Duration::MAX), owner)
         .or_throw()?;

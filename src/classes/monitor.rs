@@ -27,7 +27,7 @@ pub fn register() {
     CLAIM.register_record(&CLAIM_FIELDS);
     ALERT.register_record(&ALERT_FIELDS);
     let functions = [
-        method!(unchecked "locks" => locks, [
+        method!(secret "locks" => locks, [
             Parameter::nullable("url", DataType::String),
             Parameter::optional("prefix", DataType::String, "'baton:'"),
         ], DataType::Array),
@@ -59,14 +59,10 @@ pub fn status(call: &Call) -> Flow<Zval> {
     status_object(&call.this::<PhpLock>()?.lock.status().or_throw()?)
 }
 
-fn locks(call: &Call) -> Flow<Zval> {
-    let secret = call.take_secret(1)?;
-    call.check_arity().and_then(|()| ini::apply())?;
-    let url = secret
-        .as_ref()
-        .and_then(Zval::zend_str)
-        .map_or_else(|| call.string(1, c"s!"), |url| Ok(Some(url.as_bytes())))?;
-    let prefix = call.string(2, c"s")?.unwrap_or(b"baton:");
+fn locks(call: &Call, url: Option<&[u8]>) -> Flow<Zval> {
+    ini::apply()?;
+    let prefix = call.string(2)?;
+    let prefix = prefix.as_deref().unwrap_or(b"baton:");
     let locks =
         url.map_or_else(monitor::local_locks, |url| monitor::redis_locks(ini::url(url), prefix));
     list(locks.or_throw()?.iter().map(status_object))
@@ -83,7 +79,7 @@ fn on_alert(call: &Call) -> Flow {
 }
 
 fn release_since(call: &Call) -> Flow<Zval> {
-    let released = guard::release_since(call.int(1, c"l")?.unwrap_or(0));
+    let released = guard::release_since(call.int(1)?.unwrap_or(0));
     alerts::deliver().and_then(|()| value(released))
 }
 
@@ -93,7 +89,7 @@ fn holds(call: &Call) -> Flow<Zval> {
 }
 
 fn taken_by(call: &Call) -> Flow<Zval> {
-    let taker = Some(call.bytes(2)?.into());
+    let taker = Some(call.bytes(2)?[..].into());
     PhpLock { taker, ..PhpLock::argument(call, 1)?.clone() }.into_object()
 }
 

@@ -53,7 +53,7 @@ pub fn register() {
         &REDIS_MUTEX,
         ClassFlags::empty(),
         &[
-            method!(unchecked "__construct" => redis_mutex, [
+            method!(secret "__construct" => redis_mutex, [
                 Parameter::required("url", DataType::String), NAME, TIMEOUT,
                 Parameter::optional("ttl", DataType::Double, "30.0"), PERMITS, MAX_WAITERS, RETRIES,
                 Parameter::optional("prefix", DataType::String, "'baton:'"),
@@ -75,16 +75,16 @@ pub fn register() {
 fn limits(call: &Call, timeout: Option<Duration>, first: u32) -> Flow<Limits> {
     Ok(Limits {
         timeout,
-        permits: arguments::count(call, first, c"l", 1)?.unwrap_or(1),
-        max_waiters: arguments::count(call, first + 1, c"l!", 0)?,
-        retries: arguments::count(call, first + 2, c"l", 0)?.unwrap_or(0),
+        permits: arguments::count(call, first, 1)?.unwrap_or(1),
+        max_waiters: arguments::count(call, first + 1, 0)?,
+        retries: arguments::count(call, first + 2, 0)?.unwrap_or(0),
     })
 }
 
 fn mutex(call: &Call) -> Flow {
     let (name, timeout, fair) =
         (arguments::name(call, 1)?, arguments::timeout(call, 2)?, call.flag(3)?);
-    let lock = Lock::local(name, fair.unwrap_or(false), limits(call, timeout, 4)?);
+    let lock = Lock::local(&name, fair.unwrap_or(false), limits(call, timeout, 4)?);
     call.construct(PhpLock::new(lock, Vec::new(), &MUTEX))
 }
 
@@ -101,8 +101,8 @@ fn flock_mutex(call: &Call) -> Flow {
             )
         }
         Some(file) if file.is_string() || file.is_object() => {
-            let path = call.string(1, c"p")?.unwrap_or_default();
-            let path = path.strip_prefix(b"file://").unwrap_or(path);
+            let path = call.path(1)?;
+            let path = path.strip_prefix(b"file://").unwrap_or(&path);
             if path.is_empty() || path.windows(3).any(|part| part == b"://") {
                 return Err(refuse("must be the path of a local file"));
             }
@@ -119,18 +119,13 @@ fn flock_mutex(call: &Call) -> Flow {
     call.construct(PhpLock::new(lock, streams, &FLOCK_MUTEX))
 }
 
-fn redis_mutex(call: &Call) -> Flow {
-    let secret = call.take_secret(1)?;
-    call.check_arity()?;
-    let url = secret
-        .as_ref()
-        .and_then(Zval::zend_str)
-        .map_or_else(|| call.bytes(1), |url| Ok(url.as_bytes()))?;
+fn redis_mutex(call: &Call, url: Option<&[u8]>) -> Flow {
     let (name, timeout) = (arguments::name(call, 2)?, arguments::timeout(call, 3)?);
-    let ttl = arguments::ttl(call, 4, c"d")?.unwrap_or(Duration::from_secs(30));
-    let (limits, prefix) = (limits(call, timeout, 5)?, call.string(8, c"s")?.unwrap_or(b"baton:"));
+    let ttl = arguments::ttl(call, 4)?.unwrap_or(Duration::from_secs(30));
+    let (limits, prefix) = (limits(call, timeout, 5)?, call.string(8)?);
+    let (url, prefix) = (url.unwrap_or_default(), prefix.as_deref().unwrap_or(b"baton:"));
     arguments::check_length(call, 8, prefix, 0)?;
-    let lock = Lock::redis(ini::url(url), prefix, name, ttl, limits).or_throw()?;
+    let lock = Lock::redis(ini::url(url), prefix, &name, ttl, limits).or_throw()?;
     call.construct(PhpLock::new(lock, Vec::new(), &REDIS_MUTEX))
 }
 

@@ -15,8 +15,7 @@ const FIRST_PAUSE: Duration = Duration::from_micros(100);
 const MOST_DOUBLINGS: u32 = 7;
 
 pub fn run(call: &Call) -> Flow {
-    let (attempt, tries) =
-        (arguments::code(call, 1)?, arguments::count(call, 2, c"l", 0)?.unwrap_or(3));
+    let (attempt, tries) = (arguments::code(call, 1)?, arguments::count(call, 2, 0)?.unwrap_or(3));
     let this = call.this::<PhpLock>()?;
     for _ in 0..tries {
         match attempt.call_for(call, None) {

@@ -227,10 +227,10 @@ fn declare(builder: ClassBuilder, properties: &[&str], flags: PropertyFlags) -> 
 }
 
 /// `method!("name" => body, [parameters], returns)`, where `body` is a `fn(&Call) -> Flow<impl Returned>`.
-/// With `unchecked`, the body checks the number of arguments itself.
+/// With `secret` before the name, the first argument is kept out of traces, and `body` gets it too.
 #[macro_export]
 macro_rules! method {
-    (unchecked $name:literal => $body:expr, [$($parameter:expr),* $(,)?] $(, $returns:expr)?) => {{
+    (@raw $name:literal => $body:expr, [$($parameter:expr),* $(,)?] $(, $returns:expr)?) => {{
         extern "C" fn handler(
             frame: &mut ext_php_rs::zend::ExecuteData,
             result: &mut ext_php_rs::types::Zval,
@@ -245,8 +245,14 @@ macro_rules! method {
             flags: ext_php_rs::flags::MethodFlags::Public,
         }
     }};
+    (secret $name:literal => $body:expr, $($signature:tt)+) => {
+        $crate::method!(@raw $name => |call| {
+            let secret = call.take_secret(1)?;
+            call.check_arity().and_then(|()| $body(call, secret.as_deref()))
+        }, $($signature)+)
+    };
     ($name:literal => $body:expr, $($signature:tt)+) => {
-        $crate::method!(unchecked $name => |call| {
+        $crate::method!(@raw $name => |call| {
             let body: fn(&$crate::zend::Call) -> $crate::zend::Flow<_> = $body;
             call.check_arity().and_then(|()| body(call))
         }, $($signature)+)

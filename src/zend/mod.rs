@@ -1,12 +1,14 @@
-//! Zend behind a safe face. No other part of the extension is `unsafe`.
+//! A safe interface to Zend, which uses nothing else of the extension. No other part is `unsafe`.
 //!
 //! PHP leaves a function in two ways besides returning. An exception stays *pending* while the
 //! function returns. A fatal error is a `longjmp`, which would skip Rust's destructors: it is
 //! caught where PHP is called, travels up as [`Stop::Bailout`], and is resumed in [`handle`].
 
+mod arguments;
 mod call;
 mod callable;
 mod class;
+mod frames;
 pub mod module;
 mod object;
 pub mod owner;
@@ -15,14 +17,15 @@ mod stream;
 mod sys;
 mod values;
 
-use std::ffi::{CString, c_void};
+use std::ffi::CString;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Mutex;
 use std::sync::atomic::AtomicPtr;
 
 use ext_php_rs::types::Zval;
-use ext_php_rs::zend::{ClassEntry, ExecuteData, ce};
+use ext_php_rs::zend::{CatchError, ClassEntry, ExecuteData, ce, try_catch};
 
+pub use arguments::Text;
 pub use call::Call;
 pub use callable::Callable;
 pub use class::{Class, Method, Parameter, logic_exception, runtime_exception};
@@ -42,17 +45,11 @@ pub enum Stop {
 pub type Flow<T = ()> = Result<T, Stop>;
 
 /// Runs `work`, which calls into Zend and owns nothing that needs dropping meanwhile.
-fn protect<T, F: FnOnce() -> T>(work: F) -> Flow<T> {
-    type Frame<T, F> = (Option<F>, Option<std::thread::Result<T>>);
-    extern "C" fn run<T, F: FnOnce() -> T>(frame: *mut c_void) {
-        // SAFETY: `protect` passes its own frame, and does not touch it until this returns.
-        let (work, result) = unsafe { &mut *frame.cast::<Frame<T, F>>() };
-        *result = work.take().map(|work| catch_unwind(AssertUnwindSafe(work)));
-    }
-    let mut frame: Frame<T, F> = (Some(work), None);
-    // SAFETY: `run` takes the frame as the type that it has.
-    unsafe { sys::baton_protect(run::<T, F>, (&raw mut frame).cast()) };
-    Ok(frame.1.ok_or(Stop::Bailout)?.unwrap_or_else(|panic| resume_unwind(panic)))
+fn protect<T>(work: impl FnOnce() -> T) -> Flow<T> {
+    try_catch(AssertUnwindSafe(work)).map_err(|error| match error {
+        CatchError::Bailout => Stop::Bailout,
+        panic => resume_unwind(Box::new(panic)),
+    })
 }
 
 /// For what PHP points into for as long as it runs. The list shows leak checkers that it is meant.
@@ -91,12 +88,16 @@ impl Returned for Zval {
 pub fn handle<T: Returned>(
     frame: &mut ExecuteData,
     result: &mut Zval,
-    body: impl FnOnce(&Call) -> Flow<T>,
+    body: impl FnOnce(&mut Call) -> Flow<T>,
 ) {
-    let call = Call::new(frame, result);
-    let outcome = catch_unwind(AssertUnwindSafe(|| body(&call).map(|value| value.hand_to(&call))));
+    let mut call = Call::new(frame, result);
+    let outcome =
+        catch_unwind(AssertUnwindSafe(|| body(&mut call).map(|value| value.hand_to(&call))));
     let outcome = outcome.unwrap_or_else(|_| {
-        Err(throw(ce::error(), "Baton met an internal error; see the standard error stream."))
+        Err(throw(
+            ce::error(),
+            "The extension met an internal error; see the standard error stream.",
+        ))
     });
     if let Err(Stop::Bailout) = outcome {
         // SAFETY: this resumes a bailout that was caught, and no destructor is left to run here.
@@ -183,7 +184,7 @@ pub fn is_request_ending() -> bool {
 }
 
 /// The class of the pending exception.
-pub fn thrown_class() -> Option<String> {
+pub fn thrown_class() -> Option<Vec<u8>> {
     exception(ce::throwable()).map(Object::class_name)
 }
 
@@ -200,12 +201,4 @@ pub fn serve_interrupts() -> Flow {
         protect(|| unsafe { sys::baton_serve_interrupt() })?;
     }
     pending()
-}
-
-/// The file and line of the application's innermost call.
-pub fn site<'a>(_during: &'a Call) -> (&'a [u8], u32) {
-    let mut line = 0;
-    // SAFETY: the name belongs to a function further up the stack, which outlives the call.
-    let file = unsafe { sys::baton_site(&mut line).as_ref() };
-    (file.map_or(b"", |file| file.as_bytes()), line)
 }

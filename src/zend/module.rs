@@ -3,7 +3,6 @@
 use std::cell::Cell;
 use std::ffi::{CStr, c_int, c_void};
 
-use baton_core::{Setting, Settings};
 use ext_php_rs::builders::ModuleBuilder;
 use ext_php_rs::flags::IniEntryPermission;
 use ext_php_rs::zend::{IniEntryDef, ModuleEntry};
@@ -15,18 +14,45 @@ thread_local! {
     static INI_CHANGED: Cell<bool> = const { Cell::new(true) };
 }
 
-pub fn with_hooks(module: ModuleBuilder) -> ModuleBuilder {
-    module
-        .startup_function(start)
-        .shutdown_function(stop)
-        .request_startup_function(begin_request)
-        .request_shutdown_function(wind_down)
-        .post_deactivate_function(end_request)
-        .info_function(describe)
+pub struct IniEntry {
+    pub name: &'static CStr,
+    pub default: &'static CStr,
+    /// Whether a running program may change it.
+    pub is_dynamic: bool,
 }
 
-extern "C" fn start(_: c_int, module: c_int) -> c_int {
-    let entries = Settings::ALL.iter().map(|&Setting { name, default, is_dynamic }| {
+/// An extension's part in the life of PHP.
+pub trait Module {
+    /// Its rows in `phpinfo()`.
+    const INFO: &[(&str, &str)];
+
+    fn ini_entries() -> impl Iterator<Item = IniEntry>;
+
+    /// Runs once, and registers its classes.
+    fn start();
+
+    /// Gives up the PHP values that it keeps for the length of a request.
+    fn take_values() -> impl Sized;
+
+    /// Runs after a request's destructors, and before or after other modules have shut down.
+    fn wind_down();
+
+    /// Runs after all of them have, when no PHP code can run any more.
+    fn end_request();
+}
+
+pub fn with_hooks<M: Module>(module: ModuleBuilder) -> ModuleBuilder {
+    module
+        .startup_function(start::<M>)
+        .shutdown_function(stop)
+        .request_startup_function(begin_request::<M>)
+        .request_shutdown_function(wind_down::<M>)
+        .post_deactivate_function(end_request::<M>)
+        .info_function(describe::<M>)
+}
+
+extern "C" fn start<M: Module>(_: c_int, module: c_int) -> c_int {
+    let entries = M::ini_entries().map(|IniEntry { name, default, is_dynamic }| {
         let permission =
             if is_dynamic { IniEntryPermission::All } else { IniEntryPermission::System };
         IniEntryDef { on_modify: Some(note_change), ..IniEntryDef::new(name, default, permission) }
@@ -35,7 +61,7 @@ extern "C" fn start(_: c_int, module: c_int) -> c_int {
         super::keep_for_ever(entries.chain([IniEntryDef::end()]).collect::<Vec<_>>()),
         module,
     );
-    crate::classes::register();
+    M::start();
     0
 }
 
@@ -45,41 +71,36 @@ extern "C" fn stop(_: c_int, module: c_int) -> c_int {
     0
 }
 
-extern "C" fn begin_request(_: c_int, _: c_int) -> c_int {
+extern "C" fn begin_request<M: Module>(_: c_int, _: c_int) -> c_int {
+    // A fatal error in another module's hook skips `end_request`.
+    forget_values::<M>();
     owner::begin_request();
     0
 }
 
-/// The PHP values that the extension keeps for the length of a request.
-fn take_values() -> impl Sized {
-    (
-        crate::caller::replace_sleep(None),
-        crate::alerts::replace_listener(None),
-        owner::take_fibers(),
-    )
-}
-
 /// Lets go of PHP's values while they can still be destroyed.
-extern "C" fn wind_down(_: c_int, _: c_int) -> c_int {
-    let _ = protect(|| drop(take_values()));
-    let _ = crate::alerts::deliver();
+extern "C" fn wind_down<M: Module>(_: c_int, _: c_int) -> c_int {
+    let _ = protect(|| drop((M::take_values(), owner::take_fibers())));
+    M::wind_down();
     0
 }
 
-/// Later than other modules' shutdown, where a session handler may still need its lock.
-extern "C" fn end_request() -> c_int {
-    // Those that were set after `wind_down` have gone with the request's objects.
-    std::mem::forget(take_values());
-    crate::alerts::end_request();
-    baton_core::end_request();
-    let _ = crate::alerts::deliver();
+extern "C" fn end_request<M: Module>() -> c_int {
+    forget_values::<M>();
+    M::end_request();
     0
 }
 
-extern "C" fn describe(module: *mut ModuleEntry) {
+/// Those that were set after `wind_down` have gone with the request's objects.
+fn forget_values<M: Module>() {
+    std::mem::forget((M::take_values(), owner::take_fibers()));
+}
+
+extern "C" fn describe<M: Module>(module: *mut ModuleEntry) {
     info_table_start!();
-    info_table_row!("Baton support", "enabled");
-    info_table_row!("Version", env!("CARGO_PKG_VERSION"));
+    for &(label, value) in M::INFO {
+        info_table_row!(label, value);
+    }
     info_table_end!();
     // SAFETY: PHP passes this module's entry.
     unsafe { sys::display_ini_entries(module) };

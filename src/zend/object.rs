@@ -68,8 +68,9 @@ unsafe extern "C" fn destroy(object: *mut ZendObject) {
     unsafe {
         let class = (*object).ce;
         if (*class).type_ as u32 == sys::INTERNAL_CLASS {
-            // Zend hides an exit from `__destruct`, whose exception would then cancel it.
-            if (*class).destructor.is_null() || sys::baton_is_exiting() {
+            // Zend hides an exit from `__destruct`, whose exception would then cancel it. And
+            // a call that comes too late is a fatal error, which skips the modules' last hooks.
+            if (*class).destructor.is_null() || sys::baton_is_exiting() || !sys::baton_can_call() {
                 return;
             }
             // Zend has one reference of its own meanwhile.
@@ -82,7 +83,7 @@ unsafe extern "C" fn destroy(object: *mut ZendObject) {
     }
 }
 
-/// Locks have no properties, so `==` would find them all equal.
+/// A payload is no property, so `==` would find them all equal.
 unsafe extern "C" fn compare(one: *mut Zval, other: *mut Zval) -> std::ffi::c_int {
     // SAFETY: Zend passes two live values, of which at least one is an object.
     unsafe {
@@ -132,9 +133,9 @@ impl<'a> Object<'a> {
         sys::baton_unwatch(self.0);
     }
 
-    pub fn class_name(self) -> String {
+    pub fn class_name(self) -> Vec<u8> {
         // SAFETY: the object is live, and so are its class and that class's name.
-        baton_core::escape(unsafe { &*(*(*self.0).ce).name }.as_bytes())
+        unsafe { &*(*(*self.0).ce).name }.as_bytes().into()
     }
 
     pub fn is_a(self, class: &ClassEntry) -> bool {

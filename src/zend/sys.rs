@@ -11,7 +11,7 @@ pub const GENERATOR: u32 = 2;
 pub const WANTS_ARGUMENT: u32 = 4;
 
 unsafe extern "C" {
-    pub fn baton_protect(work: extern "C" fn(*mut c_void), context: *mut c_void) -> bool;
+    pub fn baton_allows_null(call: *const zend_execute_data, number: u32) -> bool;
     pub fn baton_check_arity(call: *const zend_execute_data) -> bool;
     pub fn baton_check_callable(callable: *const zval, number: u32) -> u32;
     pub fn baton_call(callable: *const zval, argument: *const zval, result: *mut zval) -> u32;
@@ -27,13 +27,13 @@ unsafe extern "C" {
     pub fn baton_log(line: *const c_char);
     pub safe fn baton_is_exiting() -> bool;
     pub safe fn baton_is_cleaning_up() -> bool;
+    pub safe fn baton_can_call() -> bool;
     pub safe fn baton_is_request_ending() -> bool;
     pub safe fn baton_is_interrupted() -> bool;
     pub fn baton_serve_interrupt();
     pub safe fn baton_vm_stack() -> *const c_void;
     pub fn baton_fiber_number(numbers: *mut zval, unused_number: i64) -> i64;
     pub fn baton_coroutine_number() -> i64;
-    pub safe fn baton_site(line: &mut u32) -> *const zend_string;
     pub fn baton_new_object(
         size: usize,
         offset: usize,

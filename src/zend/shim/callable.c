@@ -127,7 +127,7 @@ static zend_never_inline baton_frame *prepare_on_heap(zval *callable, zval *argu
 {
 	baton_frame *frame = is_stack_exhausted() ? NULL : malloc(sizeof *frame);
 	if (!frame) {
-		zend_throw_error(NULL, "Calls under locks are nested too deeply. Infinite recursion?");
+		zend_throw_error(NULL, "Callbacks are nested too deeply. Infinite recursion?");
 		ZVAL_UNDEF(result);
 	}
 	return frame ? prepare(frame, callable, argument, result) : NULL;

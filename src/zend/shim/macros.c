@@ -4,15 +4,11 @@
 #include "zend_attributes.h"
 #include "zend_exceptions.h"
 
-/* Runs work(context). Returns false if a fatal error jumped out of it. */
-bool baton_protect(void (*work)(void *), void *context)
+/* Whether that parameter of the running function is declared to take null. They count from 1. */
+bool baton_allows_null(const zend_execute_data *call, uint32_t number)
 {
-	volatile bool finished = false;
-	zend_try {
-		work(context);
-		finished = true;
-	} zend_end_try();
-	return finished;
+	const zend_function *function = call->func;
+	return number - 1 < function->common.num_args && ZEND_TYPE_ALLOW_NULL(function->common.arg_info[number - 1].type);
 }
 
 bool baton_check_arity(zend_execute_data *call)
@@ -69,6 +65,12 @@ bool baton_is_cleaning_up(void)
 	 * error leaves frames there for good, and makes PHP change how it frees the globals when it gets to them. */
 	return !EG(active) || EG(vm_stack_top) == ZEND_VM_STACK_ELEMENTS(EG(vm_stack))
 		|| EG(symbol_table).pDestructor != ZVAL_PTR_DTOR;
+}
+
+/* False once PHP calls no more functions in this request. */
+bool baton_can_call(void)
+{
+	return EG(active);
 }
 
 bool baton_is_request_ending(void)

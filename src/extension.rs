@@ -1,0 +1,37 @@
+//! What the extension does when PHP starts, and at the end of each request.
+
+use baton_core::{Setting, Settings};
+
+use crate::zend::module::{IniEntry, Module};
+use crate::{alerts, caller, classes};
+
+pub struct Baton;
+
+impl Module for Baton {
+    const INFO: &[(&str, &str)] =
+        &[("Baton support", "enabled"), ("Version", env!("CARGO_PKG_VERSION"))];
+
+    fn ini_entries() -> impl Iterator<Item = IniEntry> {
+        let entry = |Setting { name, default, is_dynamic }| IniEntry { name, default, is_dynamic };
+        Settings::ALL.into_iter().map(entry)
+    }
+
+    fn start() {
+        classes::register();
+    }
+
+    fn take_values() -> impl Sized {
+        (caller::replace_sleep(None), alerts::replace_listener(None))
+    }
+
+    fn wind_down() {
+        let _ = alerts::deliver();
+    }
+
+    /// Not sooner, for a session handler may need its lock.
+    fn end_request() {
+        alerts::end_request();
+        baton_core::end_request();
+        let _ = alerts::deliver();
+    }
+}
