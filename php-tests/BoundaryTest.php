@@ -213,6 +213,11 @@ final class BoundaryTest extends TestCase
         $lock = new FlockMutex(scratch() . '/file');
         self::assertThrows(\LogicException::class, 'has no wide(). Use a Mutex', $lock->wide(...));
         self::assertThrows(\LogicException::class, 'has no status(). Use a Mutex', $lock->status(...));
+        $features = ['shared', 'wide', 'permits', 'queue', 'listing'];
+        $of = fn ($lock) => array_filter($features, fn ($feature) => Monitor::supports($lock, $feature));
+        $named = all(new Mutex('a'), new RedisMutex('redis://127.0.0.1', 'a'));
+        self::assertSame([['shared'], $features, ['shared']], array_map($of, [$lock, $named, all($named, $lock)]));
+        self::assertThrows(\ValueError::class, 'one of shared, wide', fn () => Monitor::supports($lock, 'width'));
     }
 
     public function testNestingTenThousandDeep()

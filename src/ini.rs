@@ -1,6 +1,7 @@
 //! Hands PHP's settings to the core.
 
-use baton_core::{Settings, Url};
+use baton_core::Settings;
+use baton_redis::Url;
 
 use crate::classes::exceptions::OrThrow;
 use crate::zend::{Flow, module};

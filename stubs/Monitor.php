@@ -64,6 +64,15 @@ final class Monitor
     {
     }
 
+    /**
+     * Whether that kind of lock can do it. With a queue come `fair`, `maxWaiters` and `retries`.
+     *
+     * @param 'shared'|'wide'|'permits'|'queue'|'listing' $feature
+     */
+    public static function supports(Lock $lock, string $feature): bool
+    {
+    }
+
     /** The same lock, whose holder is shown as $taker, such as a route or a job, in place of a file and line. */
     public static function takenBy(Lock $lock, string $taker): Lock
     {

@@ -170,6 +170,7 @@ final class LocksTest extends TestCase
             '"max_waiters" must be' => fn () => new Locks(['rules' => ['a' => ['b', 'max_waiters' => 'x']]]),
             '"maxWaiters" must be' => fn () => $locks->rule('pair', a: 1, b: 2, maxWaiters: -1),
             'has no permits' => fn () => $files->lock('a', permits: 2),
+            'has no max_waiters' => fn () => $files->lock('a', maxWaiters: 2),
             'has no wide()' => fn () => $files->rule('audit', order: 1),
             'has no listing' => fn () => $files->statuses(),
             'needs the Laravel or ThinkPHP bridge' => fn () => $locks->transaction('a', 'time'),

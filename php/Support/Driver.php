@@ -6,6 +6,7 @@ namespace Baton\Support;
 
 use Baton\Fallback\MissingExtension;
 use Baton\FlockMutex;
+use Baton\Lock;
 use Baton\Monitor;
 use Baton\Mutex;
 use Baton\RedisMutex;
@@ -32,28 +33,28 @@ final class Driver
         $timeout ??= $config->timeout;
         $maxWaiters ??= $config->maxWaiters;
 
-        if ($config->driver === 'local') {
-            return new Mutex($name, $timeout, $config->fair, $permits, $maxWaiters, $config->retries);
+        [$fair, $retries, $ttl, $prefix] = [$config->fair, $config->retries, $config->ttl, $config->prefix];
+        $url = $config->driver === 'redis' ? $config->url->reveal() : '';
+        $lock = match ($config->driver) {
+            'local' => new Mutex($name, $timeout, $fair, $permits, $maxWaiters, $retries),
+            'flock' => new FlockMutex($this->file($name), $timeout),
+            default => new RedisMutex($url, $name, $timeout, $ttl, $permits, $maxWaiters, $retries, $prefix),
+        };
+        if ($permits !== 1) {
+            $this->need($lock, 'permits', 'permits');
         }
-        if ($config->driver === 'redis') {
-            [$url, $ttl, $prefix] = [$config->url->reveal(), $config->ttl, $config->prefix];
-            return new RedisMutex($url, $name, $timeout, $ttl, $permits, $maxWaiters, $config->retries, $prefix);
+        if ($maxWaiters !== null || $fair || $retries !== 0) {
+            $this->need($lock, 'queue', 'max_waiters, fair or retries');
         }
-        if ($permits !== 1 || $maxWaiters !== null || $config->fair || $config->retries !== 0) {
-            throw self::notOnFiles('permits, max_waiters, fair or retries');
-        }
-        return new FlockMutex($this->file($name), $timeout);
+        return $lock;
     }
 
     /** @return list<Status> */
     public function statuses(): array
     {
         $config = $this->config;
-        $statuses = match ($config->driver) {
-            'local' => Monitor::locks(),
-            'redis' => Monitor::locks($config->url->reveal(), $config->prefix),
-            default => throw self::notOnFiles('listing'),
-        };
+        $this->need($this->lock('*', null, 1, null), 'listing', 'listing');
+        $statuses = Monitor::locks($config->driver === 'redis' ? $config->url->reveal() : null, $config->prefix);
         $isOurs = static fn (Status $status): bool => str_starts_with($status->name, $config->namespace);
         return array_values(array_filter($statuses, $isOurs));
     }
@@ -73,8 +74,12 @@ final class Driver
         return "$directory/$file.lock";
     }
 
-    private static function notOnFiles(string $what): \LogicException
+    /** @param 'permits'|'queue'|'listing' $feature */
+    private function need(Lock $lock, string $feature, string $what): void
     {
-        return new \LogicException("The flock driver has no $what. Use the local or the redis driver.");
+        if (!Monitor::supports($lock, $feature)) {
+            $driver = $this->config->driver;
+            throw new \LogicException("The $driver driver has no $what. Use the local or the redis driver.");
+        }
     }
 }

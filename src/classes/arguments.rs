@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use baton_core::{MAX_NAME, TTL, seconds};
+use baton_core::{MAX_NAME, seconds};
+use baton_redis::TTL;
 use ext_php_rs::flags::DataType;
 use ext_php_rs::zend::ce;
 

@@ -1,8 +1,13 @@
 //! `Baton\Monitor`, and the records that it and `status()` return.
 
+use std::time::Duration;
+
+use baton_core::Feature;
 use baton_core::monitor::{self, Alert, Counter, Histogram, Party, Statistics, Status};
+use baton_redis::Keyspace;
 use ext_php_rs::flags::{DataType, MethodFlags};
 use ext_php_rs::types::Zval;
+use ext_php_rs::zend::ce;
 
 use super::exceptions::OrThrow;
 use super::guard;
@@ -40,6 +45,9 @@ pub fn register() {
             Parameter::required("checkpoint", DataType::Long),
         ], DataType::Array),
         method!("holds" => holds, [LOCK_ARGUMENT], DataType::Bool),
+        method!("supports" => supports, [
+            LOCK_ARGUMENT, Parameter::required("feature", DataType::String),
+        ], DataType::Bool),
         method!("takenBy" => taken_by, [
             LOCK_ARGUMENT, Parameter::required("taker", DataType::String),
         ], LOCK.kind()),
@@ -63,8 +71,8 @@ fn locks(call: &Call, url: Option<&[u8]>) -> Flow<Zval> {
     ini::apply()?;
     let prefix = call.string(2)?;
     let prefix = prefix.as_deref().unwrap_or(b"baton:");
-    let locks =
-        url.map_or_else(monitor::local_locks, |url| monitor::redis_locks(ini::url(url), prefix));
+    let keyspace = url.map(|url| Keyspace::new(ini::url(url), prefix, Duration::ZERO));
+    let locks = monitor::locks(keyspace.transpose().or_throw()?.as_ref().map(|it| it as _));
     list(locks.or_throw()?.iter().map(status_object))
 }
 
@@ -88,6 +96,17 @@ fn holds(call: &Call) -> Flow<Zval> {
     value(waiting(call, |caller| baton_core::holds(lock, caller))?)
 }
 
+fn supports(call: &Call) -> Flow<Zval> {
+    let (lock, wanted) = (&PhpLock::argument(call, 1)?.lock, call.bytes(2)?);
+    match Feature::NAMED.into_iter().find(|(name, _)| name.as_bytes() == &*wanted) {
+        Some((_, feature)) => value(lock.supports(feature)),
+        None => {
+            let names = Feature::NAMED.map(|(name, _)| name).join(", ");
+            Err(call.refuse(ce::value_error(), 2, &format!("must be one of {names}")))
+        }
+    }
+}
+
 fn taken_by(call: &Call) -> Flow<Zval> {
     let taker = Some(call.bytes(2)?[..].into());
     PhpLock { taker, ..PhpLock::argument(call, 1)?.clone() }.into_object()
@@ -101,7 +120,7 @@ fn record<const FIELDS: usize>(
     class.object(&Vec::from_iter(names.into_iter().zip(&values)))
 }
 
-fn seconds(time: Option<std::time::Duration>) -> Flow<Zval> {
+fn seconds(time: Option<Duration>) -> Flow<Zval> {
     value(time.map(|time| time.as_secs_f64()))
 }
 

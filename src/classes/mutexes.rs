@@ -1,8 +1,11 @@
 //! The lock classes and their constructors.
 
+use std::rc::Rc;
 use std::time::Duration;
 
 use baton_core::{Limits, Lock};
+use baton_flock::LockFile;
+use baton_redis::Keyspace;
 use ext_php_rs::flags::{ClassFlags, DataType};
 use ext_php_rs::types::Zval;
 use ext_php_rs::zend::ce;
@@ -90,15 +93,12 @@ fn mutex(call: &Call) -> Flow {
 
 fn flock_mutex(call: &Call) -> Flow {
     let refuse = |rule| call.refuse(ce::value_error(), 1, rule);
-    let (lock, streams) = match call.argument(1) {
+    let (file, streams, timeout) = match call.argument(1) {
         Some(file) if file.is_resource() => {
             let (stream, timeout) = (Stream::new(file), arguments::timeout(call, 2)?);
-            let lock =
-                stream.with_descriptor(|descriptor| Some(Lock::open_file(descriptor?, timeout)))?;
-            (
-                lock.ok_or_else(|| refuse("must be a stream on a plain file"))?.or_throw()?,
-                vec![stream],
-            )
+            let file = stream.with_descriptor(|descriptor| descriptor.map(LockFile::behind))?;
+            let file = file.ok_or_else(|| refuse("must be a stream on a plain file"))?;
+            (file.or_throw()?, vec![stream], timeout)
         }
         Some(file) if file.is_string() || file.is_object() => {
             let path = call.path(1)?;
@@ -106,16 +106,12 @@ fn flock_mutex(call: &Call) -> Flow {
             if path.is_empty() || path.windows(3).any(|part| part == b"://") {
                 return Err(refuse("must be the path of a local file"));
             }
-            (
-                Lock::file(
-                    &zend::absolute_path(path)?.map_err(refuse)?,
-                    arguments::timeout(call, 2)?,
-                ),
-                Vec::new(),
-            )
+            let file = LockFile::at(&zend::absolute_path(path)?.map_err(refuse)?);
+            (file, Vec::new(), arguments::timeout(call, 2)?)
         }
         _ => return Err(call.wrong_type(1, "a path or a stream")),
     };
+    let lock = Lock::on(Rc::new(file), b"", Limits { timeout, ..Limits::default() });
     call.construct(PhpLock::new(lock, streams, &FLOCK_MUTEX))
 }
 
@@ -125,7 +121,8 @@ fn redis_mutex(call: &Call, url: Option<&[u8]>) -> Flow {
     let (limits, prefix) = (limits(call, timeout, 5)?, call.string(8)?);
     let (url, prefix) = (url.unwrap_or_default(), prefix.as_deref().unwrap_or(b"baton:"));
     arguments::check_length(call, 8, prefix, 0)?;
-    let lock = Lock::redis(ini::url(url), prefix, &name, ttl, limits).or_throw()?;
+    let keyspace = Keyspace::new(ini::url(url), prefix, ttl).or_throw()?;
+    let lock = Lock::on(Rc::new(keyspace), &name, limits);
     call.construct(PhpLock::new(lock, Vec::new(), &REDIS_MUTEX))
 }
 

@@ -23,7 +23,7 @@ pub fn run(call: &Call) -> Flow {
             outcome => return outcome,
         }
     }
-    let deadline = waiting(call, |_| Ok(Deadline::after(this.lock.timeout())))?;
+    let deadline = waiting(call, |_| Ok(Deadline::after(baton_core::timeout_of(&this.lock))))?;
     let guard = this.acquire(call, None)?;
     this.finish(call, guard, persist(call, this, &attempt, deadline))
 }

@@ -61,9 +61,10 @@ impl Call<'_> {
         let secret = match self.argument(number) {
             None => return Ok(None),
             Some(given) if !given.is_string() && !given.is_object() => given.shallow_clone(),
-            // SAFETY: the slot holds an argument, and `&mut self` shows that nothing borrows it.
             Some(_) => {
-                super::string(b"(hidden)").map(|cover| unsafe { ptr::replace(slot, cover) })?
+                let cover = super::string(b"(hidden)")?;
+                // SAFETY: the slot holds an argument, and `&mut self` shows that nothing borrows it.
+                unsafe { ptr::replace(slot, cover) }
             }
         };
         self.to_string(number, secret)

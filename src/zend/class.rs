@@ -3,7 +3,6 @@
 use std::any::Any;
 use std::cell::Cell;
 use std::ptr;
-
 use std::sync::atomic::{AtomicPtr, Ordering};
 
 use ext_php_rs::args::Arg;

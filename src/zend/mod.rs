@@ -22,13 +22,12 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Mutex;
 use std::sync::atomic::AtomicPtr;
 
-use ext_php_rs::types::Zval;
-use ext_php_rs::zend::{CatchError, ClassEntry, ExecuteData, ce, try_catch};
-
 pub use arguments::Text;
 pub use call::Call;
 pub use callable::Callable;
 pub use class::{Class, Method, Parameter, logic_exception, runtime_exception};
+use ext_php_rs::types::Zval;
+use ext_php_rs::zend::{CatchError, ClassEntry, ExecuteData, ce, try_catch};
 pub use object::{Object, is_destructor_early};
 pub use slot::Slot;
 pub use stream::{Stream, absolute_path};

@@ -9,7 +9,6 @@ use std::ffi::CStr;
 use std::marker::PhantomData;
 use std::mem::offset_of;
 use std::ptr;
-
 use std::sync::OnceLock;
 
 use ext_php_rs::types::{ZendObject, Zval};

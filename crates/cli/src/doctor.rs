@@ -8,7 +8,8 @@ use std::process::{Command, ExitCode};
 use std::time::Duration;
 
 use anyhow::Result;
-use baton_core::{Eviction, Limits, Lock, Primary, Settings, Thread, Url, monitor, quote};
+use baton_core::{Limits, Lock, Settings, Thread, quote};
+use baton_redis::{Eviction, Keyspace, Primary, Url};
 use nix::unistd::{Gid, Group, Uid, User, getgrouplist};
 
 use crate::target::Target;
@@ -145,7 +146,8 @@ impl Findings {
     }
 
     fn redis(&mut self, target: &Target, url: Url) -> Result<()> {
-        let primaries = match monitor::redis_primaries(url, target.prefix()) {
+        let keyspace = Keyspace::new(url, target.prefix(), Duration::ZERO);
+        let primaries = match keyspace.and_then(|keyspace| keyspace.primaries()) {
             Ok(primaries) => primaries,
             Err(error) => {
                 self.add(Verdict::Problem, error.to_string());

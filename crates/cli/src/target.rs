@@ -2,11 +2,13 @@
 
 use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;
+use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
 use baton_core::monitor::{self, Status};
-use baton_core::{Error, Kind, Limits, Lock, MAX_NAME, Settings, Url};
+use baton_core::{Error, Kind, Limits, Lock, MAX_NAME, Settings};
+use baton_redis::{Keyspace, Url};
 
 use crate::php;
 
@@ -50,8 +52,8 @@ impl Target {
     }
 
     pub fn locks(&self) -> baton_core::Result<Vec<Status>> {
-        self.redis()
-            .map_or_else(monitor::local_locks, |url| monitor::redis_locks(url, self.prefix()))
+        let keyspace = self.redis().map(|url| Keyspace::new(url, self.prefix(), Duration::ZERO));
+        monitor::locks(keyspace.transpose()?.as_ref().map(|it| it as _))
     }
 
     pub fn lock(&self, name: &OsStr, ttl: Duration, limits: Limits) -> baton_core::Result<Lock> {
@@ -60,7 +62,9 @@ impl Target {
             _ if !(1..=MAX_NAME).contains(&name.len()) => {
                 Err(Error::new(Kind::Invalid, format!("A name has 1 to {MAX_NAME} bytes.")))
             }
-            Some(url) => Lock::redis(url, self.prefix(), name, ttl, limits),
+            Some(url) => {
+                Ok(Lock::on(Rc::new(Keyspace::new(url, self.prefix(), ttl)?), name, limits))
+            }
             None => Ok(Lock::local(name, true, limits)),
         }
     }

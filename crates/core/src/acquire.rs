@@ -7,11 +7,12 @@ use std::cell::OnceCell;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use crate::error::{Error, Kind, Result, fail};
+use contract::error::{Error, Kind, Result, fail};
+use contract::time::{Deadline, show};
+
+use crate::caller::Caller;
 use crate::lock::{Lock, Part};
-use crate::os;
 use crate::registry::{Asked, Guard, HoldId, Registry, Taken, take_sole};
-use crate::time::{Deadline, show};
 
 /// A signal that lands just before a sleep does not end it, so no sleep is longer than this.
 const LONGEST_SLEEP: Duration = Duration::from_millis(100);
@@ -21,42 +22,10 @@ const GRACE: Duration = Duration::from_millis(500);
 const NAP_PER_PLACE: Duration = Duration::from_micros(500);
 const LONGEST_NAP_IN_FRONT: Duration = Duration::from_millis(10);
 
-/// The line of the application that asks for a lock.
-#[derive(Debug, Clone, Copy, Default)]
-pub struct Site<'a> {
-    pub file: &'a [u8],
-    pub line: u32,
+/// The timeout of a call that gives none.
+pub fn timeout_of(lock: &Lock) -> Duration {
+    lock.timeout(|| Registry::with(|registry| registry.settings().timeout))
 }
-
-/// The code that asks for a lock, as its runtime knows it.
-pub trait Caller {
-    /// Tells apart the owners within one thread, and is never reused.
-    fn owner(&self) -> u64 {
-        0
-    }
-
-    fn site(&self) -> Site<'_> {
-        Site::default()
-    }
-
-    /// Whether the caller can wait without blocking its thread.
-    fn can_suspend(&self) -> bool {
-        false
-    }
-    /// Lets the thread's other owners run for about `time`. An error ends the wait.
-    fn suspend(&self, _time: Duration) -> Result<()> {
-        Ok(())
-    }
-    /// Runs pending signal handlers. An error ends the wait.
-    fn serve_interrupts(&self) -> Result<()> {
-        Ok(())
-    }
-}
-
-/// A plain thread: one owner, whose waits block and are never interrupted.
-pub struct Thread;
-
-impl Caller for Thread {}
 
 /// Takes `lock`, waiting for at most `timeout`, or for the lock's own.
 #[inline]
@@ -124,7 +93,7 @@ impl<C: Caller> Acquisition<'_, C> {
     }
 
     fn timeout(&self) -> Duration {
-        self.timeout.unwrap_or_else(|| self.lock.timeout())
+        self.timeout.unwrap_or_else(|| timeout_of(self.lock))
     }
 
     fn deadline(&self) -> Deadline {

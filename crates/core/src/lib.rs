@@ -1,34 +1,25 @@
-//! Baton's locks, with no PHP in them.
+//! Baton's locks as users see them, with no PHP in them.
 //!
-//! A [`Lock`] describes *claims* and the places that grant them. [`acquire`] takes a lock for a
-//! [`Caller`] and returns a [`Guard`]. Ownership, re-entry, deadlines and retries live in
-//! `acquire` and `registry`, above the three backends `table`, `flock` and `redis`.
+//! A [`Lock`] describes claims and the places that grant them. [`acquire`] takes it for a
+//! [`Caller`] and returns a [`Guard`]. Each module uses only those after it in this list:
+//! `lease` and `monitor`, `acquire`, `registry`, `meter`, `lock`, `place` and `caller`.
 
 mod acquire;
-mod backend;
-mod claim;
-mod error;
-mod flock;
+mod caller;
+mod lease;
 mod lock;
-#[cfg(test)]
-mod model;
+mod meter;
 pub mod monitor;
-mod os;
-mod redis;
+mod place;
 mod registry;
-mod settings;
-mod table;
-mod time;
 
-pub use acquire::{Caller, Site, Thread, acquire, back_off, holds, try_acquire};
-pub use error::{Error, Kind, Result, escape, quote};
-pub use lock::{Limits, Lock};
-pub use redis::{Eviction, Lease, Primary, Url};
+pub use acquire::{acquire, back_off, holds, timeout_of, try_acquire};
+pub use caller::{Caller, Thread};
+pub use contract::backend::Site;
+pub use contract::claim::MAX_NAME;
+pub use contract::error::{Error, Kind, Result, escape, quote};
+pub use contract::settings::{Setting, Settings};
+pub use contract::time::{Deadline, seconds};
+pub use lease::Lease;
+pub use lock::{Feature, Limits, Lock};
 pub use registry::{Guard, configure, end_request};
-pub use settings::{Setting, Settings};
-pub use time::{Deadline, seconds};
-
-/// The longest lock name, in bytes.
-pub const MAX_NAME: usize = 1024;
-/// The seconds that a hold on Redis may last between renewals: 10 ms to ten years.
-pub const TTL: std::ops::RangeInclusive<f64> = 0.01..=315_360_000.0;

@@ -1,21 +1,17 @@
 //! What a lock is: an immutable description of claims and of the places that grant them.
 
-use std::os::fd::BorrowedFd;
-use std::path::Path;
+use std::cell::Cell;
 use std::rc::Rc;
 use std::time::Duration;
 
+use contract::backend::{Abilities, Backend, Class};
+use contract::claim::{self, Claim, Mode};
+use contract::error::{Error, Result, fail, quote};
 use smallvec::{SmallVec, smallvec};
 
-use crate::backend::Place;
-use crate::claim::{self, Claim, Mode};
-use crate::error::{Result, fail, quote};
-use crate::flock::LockFile;
-use crate::monitor::RowCache;
-use crate::redis::{Keyspace, Url};
-use crate::registry::Registry;
+use crate::place::Place;
 
-/// The options that table and Redis locks have in common.
+/// The options of a lock.
 #[derive(Debug, Clone, Copy)]
 pub struct Limits {
     pub timeout: Option<Duration>,
@@ -30,12 +26,33 @@ impl Default for Limits {
     }
 }
 
+/// What not every back end can do.
+#[derive(Clone, Copy)]
+pub enum Feature {
+    Shared,
+    Wide,
+    Permits,
+    Queue,
+    Listing,
+}
+
+impl Feature {
+    pub const NAMED: [(&str, Self); 5] = [
+        ("shared", Self::Shared),
+        ("wide", Self::Wide),
+        ("permits", Self::Permits),
+        ("queue", Self::Queue),
+        ("listing", Self::Listing),
+    ];
+}
+
 /// Claims that one place grants together.
 #[derive(Clone)]
 pub(crate) struct Part {
     pub place: Place,
     pub claims: SmallVec<[Claim; 1]>,
-    pub row: RowCache,
+    /// For the meter: the generation of the statistics file, and in it the row of the first claim.
+    pub row: Cell<(u32, u32)>,
 }
 
 pub(crate) type Parts = SmallVec<[Rc<Part>; 1]>;
@@ -51,35 +68,14 @@ pub struct Lock {
 }
 
 impl Lock {
-    /// A lock in the host's table. `name` has 1 to [`crate::MAX_NAME`] bytes.
+    /// A lock in the host's table. `name` has 1 to [`contract::claim::MAX_NAME`] bytes.
     pub fn local(name: &[u8], fair: bool, limits: Limits) -> Self {
         Self::single(Place::Table { fair }, name, limits)
     }
 
-    /// `flock(2)` on the file at an absolute `path`, created on first use.
-    pub fn file(path: &Path, timeout: Option<Duration>) -> Self {
-        Self::flock(LockFile::at(path), timeout)
-    }
-
-    /// `flock(2)` on the file behind `descriptor`, which is itself never locked.
-    pub fn open_file(descriptor: BorrowedFd, timeout: Option<Duration>) -> Result<Self> {
-        Ok(Self::flock(LockFile::behind(descriptor)?, timeout))
-    }
-
-    /// A lock on Redis. Nothing connects until it is used.
-    pub fn redis(
-        url: Url,
-        prefix: &[u8],
-        name: &[u8],
-        ttl: Duration,
-        limits: Limits,
-    ) -> Result<Self> {
-        Ok(Self::single(Place::Redis(Keyspace::new(url, prefix, ttl)?), name, limits))
-    }
-
-    /// Files are told apart by their place, so all their claims carry the same, empty name.
-    fn flock(file: LockFile, timeout: Option<Duration>) -> Self {
-        Self::single(Place::File(Rc::new(file)), b"", Limits { timeout, ..Limits::default() })
+    /// A lock of any other back end, which must be able to keep `limits`.
+    pub fn on(backend: Rc<dyn Backend>, name: &[u8], limits: Limits) -> Self {
+        Self::single(Place::Other(backend), name, limits)
     }
 
     fn single(place: Place, name: &[u8], limits: Limits) -> Self {
@@ -105,35 +101,48 @@ impl Lock {
         }
     }
 
+    /// Whether it can do that in all its places.
+    pub fn supports(&self, feature: Feature) -> bool {
+        self.lacking(feature).is_none()
+    }
+
+    fn lacking(&self, feature: Feature) -> Option<Class> {
+        self.parts.iter().find_map(|part| {
+            let Abilities { class, shared, wide, permits, queue } = part.place.abilities();
+            let has_it = match feature {
+                Feature::Shared => shared,
+                Feature::Wide => wide,
+                Feature::Permits => permits,
+                Feature::Queue => queue,
+                Feature::Listing => part.place.has_listing(),
+            };
+            (!has_it).then_some(class)
+        })
+    }
+
+    pub(crate) fn unsupported(&self, class: Class, method: &str) -> Error {
+        let (class, name) = (class.name(), self.label());
+        fail!(Unsupported, "The {class} {name} has no {method}. Use a Mutex or a RedisMutex.")
+    }
+
     /// The same lock, for readers.
     pub fn shared(&self) -> Result<Self> {
-        self.changed("shared()", |claim| claim.mode = Mode::SHARED)
+        self.changed(Feature::Shared, "shared()", |claim| claim.mode = Mode::SHARED)
     }
 
     /// The same lock, and every name beneath it.
     pub fn wide(&self) -> Result<Self> {
-        self.refuse_files("wide()")?;
-        self.changed("wide()", |claim| claim.wide = true)
+        self.changed(Feature::Wide, "wide()", |claim| claim.wide = true)
     }
 
-    fn changed(&self, method: &str, change: impl Fn(&mut Claim)) -> Result<Self> {
+    fn changed(&self, feature: Feature, method: &str, change: impl Fn(&mut Claim)) -> Result<Self> {
+        self.lacking(feature).map_or(Ok(()), |class| Err(self.unsupported(class, method)))?;
         self.refuse_permits(method)?;
         let mut lock = self.clone();
         for part in &mut lock.parts {
             Rc::make_mut(part).claims.iter_mut().for_each(&change);
         }
         Ok(lock)
-    }
-
-    pub(crate) fn refuse_files(&self, method: &str) -> Result<()> {
-        if self.parts.iter().any(|part| matches!(part.place, Place::File(_))) {
-            let name = self.label();
-            return Err(fail!(
-                Unsupported,
-                "The file {name} has no {method}. Use a Mutex or a RedisMutex."
-            ));
-        }
-        Ok(())
     }
 
     pub(crate) fn refuse_permits(&self, method: &str) -> Result<()> {
@@ -148,9 +157,8 @@ impl Lock {
         Ok(())
     }
 
-    /// The timeout of a call that gives none.
-    pub fn timeout(&self) -> Duration {
-        let default = self.has_default_timeout.then(|| Registry::with(|it| it.settings().timeout));
+    pub(crate) fn timeout(&self, default: impl FnOnce() -> Duration) -> Duration {
+        let default = self.has_default_timeout.then(default);
         default.into_iter().chain(self.timeout).min().unwrap_or(Duration::ZERO)
     }
 
@@ -178,7 +186,7 @@ impl Lock {
 impl Part {
     #[inline]
     pub fn new(place: Place, claims: SmallVec<[Claim; 1]>) -> Self {
-        Self { place, claims, row: RowCache::default() }
+        Self { place, claims, row: Cell::default() }
     }
 
     /// One part with the claims of `parts`, which are all in the same place.
@@ -190,10 +198,7 @@ impl Part {
 
     /// What people know `claim` by: its name, or the file's path.
     pub fn subject<'a>(&'a self, claim: &'a Claim) -> &'a [u8] {
-        match &self.place {
-            Place::File(file) => file.path(),
-            _ => &claim.name,
-        }
+        self.place.backend().and_then(Backend::subject).unwrap_or(&claim.name)
     }
 
     pub fn name(&self, claim: &Claim) -> String {

@@ -14,7 +14,8 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Result;
-use baton_core::{Settings, TTL};
+use baton_core::Settings;
+use baton_redis::TTL;
 use nix::libc::SI_KERNEL;
 use nix::sys::prctl;
 use nix::sys::signal::{self, SigSet, Signal};

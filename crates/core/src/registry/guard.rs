@@ -3,11 +3,10 @@
 use std::rc::Rc;
 use std::time::Duration;
 
-use super::Registry;
+use contract::error::{Error, Result, fail};
 
-use crate::error::{Error, Result, fail};
+use super::Registry;
 use crate::lock::{Lock, Part};
-use crate::os;
 
 slotmap::new_key_type! {
     /// Names one acquisition in the thread that made it. It does not release itself; once it is

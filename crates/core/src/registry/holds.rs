@@ -3,13 +3,13 @@
 use std::ops::{Index, IndexMut};
 use std::rc::Rc;
 
+use contract::claim::{Claim, ancestors, hash_name};
 use hashbrown::HashTable;
 use slotmap::SlotMap;
 
-use crate::backend::AnyTicket;
-use crate::claim::{Claim, ancestors, hash_name};
 use crate::lock::Part;
-use crate::monitor::Stamp;
+use crate::meter::Stamp;
+use crate::place::AnyTicket;
 
 slotmap::new_key_type! {
     pub(crate) struct HoldId;

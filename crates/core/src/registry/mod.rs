@@ -16,22 +16,21 @@ use std::cell::RefCell;
 use std::rc::Rc;
 use std::time::Duration;
 
-use slotmap::SlotMap;
-use smallvec::SmallVec;
-
+use contract::backend::{Entry, Nesting, Request, Site, Ticket};
+use contract::error::{Error, Result, fail};
+use contract::party::Obstacle;
+use contract::settings::Settings;
 pub use guard::Guard;
 pub(crate) use holds::HoldId;
 use holds::{Hold, Holds};
+use slotmap::SlotMap;
+use smallvec::SmallVec;
 use sole::Sole;
 pub(crate) use sole::take_sole;
 
-use crate::acquire::Site;
-use crate::backend::{Backends, Entry, Nesting, Obstacle, Request, Ticket};
-use crate::error::{Error, Result, fail};
 use crate::lock::Part;
-use crate::monitor::{Meter, Stamp};
-use crate::os;
-use crate::settings::Settings;
+use crate::meter::{Alert, Meter, Stamp};
+use crate::place::Backends;
 
 thread_local! {
     static REGISTRY: RefCell<Registry> = RefCell::default();
@@ -183,8 +182,9 @@ impl Registry {
         self.meter.count_dead_holders(&self.backends.settings);
     }
 
-    pub fn is_holding(&mut self, name_hash: u64) -> bool {
-        self.holds.has_hash(name_hash)
+    pub fn take_alerts(&mut self) -> Vec<Alert> {
+        self.count_dead_holders();
+        self.meter.alerts.take(|hash| self.holds.has_hash(hash))
     }
 
     pub fn inspect(&self, part: &Part) -> Option<Obstacle> {

@@ -2,11 +2,11 @@
 
 use std::rc::Rc;
 
+use contract::claim::Claim;
+use contract::error::{Kind, Result, fail};
 use smallvec::SmallVec;
 
 use super::{Guard, HoldId, Registry};
-use crate::claim::Claim;
-use crate::error::{Kind, Result, fail};
 use crate::lock::Part;
 
 impl Registry {

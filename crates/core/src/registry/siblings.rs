@@ -2,10 +2,11 @@
 
 use std::rc::Rc;
 
+use contract::claim::Relation;
+use contract::error::{Result, fail};
+
 use super::holds::Hold;
 use super::{HoldId, Registry, forked};
-use crate::claim::Relation;
-use crate::error::{Result, fail};
 use crate::lock::Part;
 
 impl Registry {

@@ -4,22 +4,22 @@
 
 use std::rc::Rc;
 
+use contract::backend::{Nesting, Request};
+use contract::error::Result;
 use smallvec::SmallVec;
 
 use super::holds::Hold;
 use super::{Guard, Registry};
-use crate::acquire::Caller;
-use crate::backend::{AnyTicket, Nesting, Request};
-use crate::error::Result;
+use crate::caller::Caller;
 use crate::lock::{Lock, Part};
-use crate::monitor::Stamp;
-use crate::{os, table};
+use crate::meter::Stamp;
+use crate::place::AnyTicket;
 
 pub(super) struct Sole {
     guard: Guard,
     part: Rc<Part>,
     owner: u64,
-    ticket: table::Ticket,
+    ticket: baton_table::Ticket,
     since: Stamp,
 }
 

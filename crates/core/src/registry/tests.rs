@@ -26,6 +26,11 @@ fn lock(name: &str) -> Lock {
     Lock::local(name.as_bytes(), false, Limits::default())
 }
 
+fn file_in(directory: &TempDir) -> Lock {
+    let file = baton_flock::LockFile::at(&directory.path().join("file"));
+    Lock::on(Rc::new(file), b"", Limits::default())
+}
+
 fn take(lock: &Lock) -> Guard {
     acquire(lock, Some(Duration::ZERO), &Thread).unwrap()
 }
@@ -110,7 +115,7 @@ fn a_fence_is_fixed_within_a_hold_and_larger_in_the_next() {
 #[test]
 fn locks_in_several_places_have_no_fence() {
     let (directory, a) = (use_new_table(), lock("a"));
-    let both = Lock::all(&[&a, &Lock::file(&directory.path().join("file"), None)]);
+    let both = Lock::all(&[&a, &file_in(&directory)]);
     let error = take(&both).fence(&both).unwrap_err();
     assert!(error.to_string().contains("several places"), "{error}");
 }
@@ -141,7 +146,7 @@ fn a_hold_is_counted_once_and_a_wait_in_vain_is_no_hold() {
 #[test]
 fn one_place_named_twice_is_not_several_places() {
     let directory = use_new_table();
-    let file = Lock::file(&directory.path().join("file"), None);
+    let file = file_in(&directory);
     let twice = Lock::all(&[&file, &file]);
     let error = take(&twice).fence(&twice).unwrap_err();
     assert!(!error.to_string().contains("several places"), "{error}");

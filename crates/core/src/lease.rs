@@ -1,0 +1,68 @@
+//! Locks with a fixed TTL that belong to a token, not to a process.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use contract::backend::Leases;
+use contract::claim::{Claim, Mode};
+use contract::error::{Result, fail};
+
+use crate::acquire::{acquire, try_acquire};
+use crate::caller::Caller;
+use crate::lock::Lock;
+use crate::place::Place;
+
+pub struct Lease {
+    lock: Lock,
+    place: Rc<dyn Leases>,
+    owner: Rc<[u8]>,
+}
+
+impl Lease {
+    /// A lease on the name of `lock`. `Duration::MAX` never expires; no `owner` is a random one.
+    pub fn new(lock: &Lock, ttl: Duration, owner: Option<&[u8]>) -> Result<Self> {
+        let random = || format!("{:016x}{:016x}", os::random(), os::random()).into_bytes().into();
+        let (mut lock, owner) = (lock.clone(), owner.map_or_else(random, Rc::from));
+        let part = &lock.parts[0];
+        let is_plain = part.claims.iter().all(|claim| claim.mode == Mode::EXCLUSIVE && !claim.wide);
+        let leased = part.place.backend().and_then(|it| it.leased(ttl, Rc::clone(&owner)));
+        let Some(place) = leased.filter(|_| is_plain) else {
+            return Err(fail!(
+                Unsupported,
+                "A lease on {} cannot be shared, wide or one of several permits.",
+                lock.label()
+            ));
+        };
+        Rc::make_mut(&mut lock.parts[0]).place = Place::Other(place.clone());
+        Ok(Self { lock, place, owner })
+    }
+
+    pub fn owner(&self) -> &[u8] {
+        &self.owner
+    }
+
+    pub fn acquire(&self, timeout: Option<Duration>, caller: &impl Caller) -> Result<()> {
+        acquire(&self.lock, timeout, caller).map(|guard| guard.detach())
+    }
+
+    pub fn try_acquire(&self, caller: &impl Caller) -> Result<bool> {
+        Ok(try_acquire(&self.lock, caller)?.map(|guard| guard.detach()).is_some())
+    }
+
+    pub fn refresh(&self) -> Result<bool> {
+        self.doing("refresh", |claim| self.place.refresh(claim))
+    }
+
+    pub fn release(&self) -> Result<bool> {
+        self.doing("release", |claim| self.place.release(claim))
+    }
+
+    pub fn force_release(&self) -> Result<bool> {
+        self.doing("release", |claim| self.place.force_release(claim))
+    }
+
+    fn doing(&self, verb: &str, work: impl FnOnce(&Claim) -> Result<bool>) -> Result<bool> {
+        work(&self.lock.parts[0].claims[0])
+            .map_err(|error| error.after(&format!("Cannot {verb} {}", self.lock.label())))
+    }
+}

@@ -1,0 +1,72 @@
+//! Seeing the locks without taking them: who holds and who waits, statistics and alerts.
+
+use std::collections::BTreeMap;
+
+pub use contract::backend::Class;
+use contract::backend::Listing;
+use contract::dead_holders;
+use contract::error::Result;
+pub use contract::party::{Party, Process};
+
+use crate::lock::Lock;
+use crate::meter::{self, Sheet};
+pub use crate::meter::{Alert, AlertKind, Counter, Histogram, Statistics};
+use crate::registry::Registry;
+
+#[derive(Debug, Clone, Default)]
+pub struct Status {
+    pub name: Vec<u8>,
+    pub holders: Vec<Party>,
+    /// In order of arrival.
+    pub waiters: Vec<Party>,
+}
+
+impl Status {
+    fn new(name: &[u8], mut parties: Vec<Party>) -> Self {
+        parties.sort_by_key(|party| party.serial);
+        let (holders, waiters) = parties.into_iter().partition(|party| party.is_holder);
+        Self { name: name.into(), holders, waiters }
+    }
+}
+
+impl Lock {
+    /// The claims on this lock's name, and the wide or narrow ones that overlap it.
+    pub fn status(&self) -> Result<Status> {
+        let (place, claim) = (&self.parts[0].place, &self.parts[0].claims[0]);
+        let parties = Registry::with(|registry| place.parties(Some(claim), registry.settings()))
+            .ok_or_else(|| self.unsupported(place.abilities().class, "status()"))?
+            .map_err(|error| error.after(&format!("Cannot tell the status of {}", self.label())))?;
+        Ok(Status::new(&claim.name, parties))
+    }
+}
+
+/// Every name that is held or awaited in `place`, or else in the host's table.
+pub fn locks(place: Option<&dyn Listing>) -> Result<Vec<Status>> {
+    let parties = match place {
+        Some(place) => place.parties(None),
+        None => Registry::with(|registry| baton_table::survey(&registry.settings().table, None)),
+    };
+    let mut names = BTreeMap::<_, Vec<_>>::new();
+    for party in parties.map_err(|error| error.after("Cannot list the locks"))? {
+        names.entry(party.name().to_vec()).or_default().push(party);
+    }
+    Ok(names.into_iter().map(|(name, parties)| Status::new(&name, parties)).collect())
+}
+
+/// The host's statistics, busiest pattern first.
+pub fn statistics() -> Result<Vec<Statistics>> {
+    Registry::with(|registry| {
+        registry.meter.flush();
+        Sheet::read(registry.settings())
+    })
+}
+
+#[inline]
+pub fn has_alerts() -> bool {
+    meter::has_alerts() || dead_holders::any()
+}
+
+/// The alerts about locks that this thread does not hold now.
+pub fn take_alerts() -> Vec<Alert> {
+    Registry::with(Registry::take_alerts)
+}

@@ -1,0 +1,90 @@
+//! A timed wait for `flock`, which has no timeout: a thread blocks in the caller's stead.
+//!
+//! The thread cannot be called back. If the caller gives up, it stays in the kernel's queue and
+//! unlocks as soon as it is granted, unless a later wait for that file has adopted it.
+
+use std::cell::RefCell;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use contract::error::{Result, fail};
+use os::{FileId, PrivateFd, futex};
+use rustix::fs::FlockOperation;
+
+use super::file::Open;
+
+const WANTED: u64 = 0;
+const ABANDONED: u64 = 1;
+const RETURNED: u64 = 2;
+
+thread_local! {
+    static ORPHANS: RefCell<Vec<Weak<Call>>> = const { RefCell::new(Vec::new()) };
+}
+
+struct Call {
+    descriptor: Arc<PrivateFd>,
+    file: FileId,
+    shared: bool,
+    state: AtomicU64,
+}
+
+pub(super) struct Helper(Arc<Call>);
+
+impl Helper {
+    /// Begins to wait for the lock on `open`, whose descriptor it may exchange.
+    pub fn start(open: &mut Open, shared: bool) -> Result<Self> {
+        if let Some(call) = adopt(open.id, shared) {
+            open.descriptor = Arc::clone(&call.descriptor);
+            return Ok(Self(call));
+        }
+        let descriptor = Arc::clone(&open.descriptor);
+        let call =
+            Arc::new(Call { descriptor, file: open.id, shared, state: AtomicU64::new(WANTED) });
+        let helper = Self(Arc::clone(&call));
+        os::spawn("baton-flock", move || call.run()).map_err(|cause| {
+            fail!(Unavailable, "no thread can be started to wait for it: {cause}")
+        })?;
+        Ok(helper)
+    }
+
+    /// Whether `flock` has returned.
+    pub fn wait(&self, limit: Duration) -> bool {
+        futex::wait(&self.0.state, WANTED as u32, limit);
+        self.0.state.load(SeqCst) == RETURNED
+    }
+
+    /// Returns `true` if the thread now owns the open file, and `false` if it had just finished.
+    pub fn abandon(self) -> bool {
+        let abandoned = self.0.state.compare_exchange(WANTED, ABANDONED, SeqCst, SeqCst).is_ok();
+        if abandoned {
+            ORPHANS.with_borrow_mut(|orphans| orphans.push(Arc::downgrade(&self.0)));
+        }
+        abandoned
+    }
+}
+
+fn adopt(file: FileId, shared: bool) -> Option<Arc<Call>> {
+    ORPHANS.with_borrow_mut(|orphans| {
+        orphans.retain(|call| call.upgrade().is_some_and(|call| !call.descriptor.is_inherited()));
+        let fits = |call: Arc<Call>| call.file == file && call.shared == shared;
+        let at = orphans.iter().position(|call| call.upgrade().is_some_and(fits))?;
+        let call = orphans.swap_remove(at).upgrade()?;
+        call.state.compare_exchange(ABANDONED, WANTED, SeqCst, SeqCst).is_ok().then_some(call)
+    })
+}
+
+impl Call {
+    fn run(&self) {
+        let operation =
+            if self.shared { FlockOperation::LockShared } else { FlockOperation::LockExclusive };
+        // The caller repeats the call without blocking, and so meets any error itself.
+        let _ = rustix::io::retry_on_intr(|| rustix::fs::flock(&self.descriptor, operation));
+        if self.state.swap(RETURNED, SeqCst) == ABANDONED {
+            let _ = rustix::fs::flock(&self.descriptor, FlockOperation::Unlock);
+        } else {
+            futex::wake_one(&self.state);
+        }
+    }
+}

@@ -1,0 +1,208 @@
+//! Locks through `flock(2)`, on an open file of Baton's own.
+
+mod file;
+mod helper;
+#[cfg(test)]
+mod tests;
+
+use std::any::Any;
+use std::rc::Rc;
+use std::time::Duration;
+
+use contract::backend::{self, Abilities, Backend, Class, Entry, RankField, Request};
+use contract::claim::{Claim, Mode};
+use contract::error::{Result, fail};
+use contract::party::{Holder, Obstacle, Process};
+use contract::settings::Settings;
+pub use file::LockFile;
+use rustix::fs::FlockOperation;
+use rustix::io::Errno;
+
+use self::file::{Open, Standing};
+use self::helper::Helper;
+
+/// The holders of a deleted file wake nobody, so they are polled for.
+const DRAIN_POLL: Duration = Duration::from_millis(1);
+/// How often one try follows a file that is being replaced under it.
+const REOPENINGS: usize = 8;
+
+struct Ticket {
+    file: Rc<LockFile>,
+    group: Option<String>,
+    shared: bool,
+    open: Option<Open>,
+    helper: Option<Helper>,
+    granted: bool,
+}
+
+#[derive(PartialEq)]
+enum Attempt {
+    Granted,
+    /// The kernel has another holder.
+    Blocked,
+    /// An earlier file of this name still has holders.
+    Draining,
+}
+
+impl Backend for LockFile {
+    fn abilities(&self) -> Abilities {
+        Abilities { class: Class::Flock, shared: true, wide: false, permits: false, queue: false }
+    }
+
+    fn enter(
+        self: Rc<Self>,
+        request: &Request,
+        settings: &Settings,
+    ) -> Result<Entry<Box<dyn backend::Ticket>>> {
+        let mut ticket = Ticket {
+            group: settings.group.clone(),
+            shared: request.claims[0].mode == Mode::SHARED,
+            open: self.take_idle(),
+            file: self,
+            helper: None,
+            granted: false,
+        };
+        Ok(match ticket.attempt()? {
+            Attempt::Granted => Entry::Granted(ticket).boxed(),
+            _ if request.queue => Entry::Queued(ticket).boxed(),
+            _ => {
+                ticket.file.keep_idle(ticket.open);
+                Entry::Busy
+            }
+        })
+    }
+
+    fn is(&self, held: &dyn Any) -> Result<bool> {
+        Ok(held.downcast_ref().is_some_and(|held| self.is_same_file(held)))
+    }
+
+    /// No two objects are joined into one request. Of two for one file the writer comes first, and
+    /// the other then re-enters it.
+    fn rank(&self, claim: &Claim) -> Result<Vec<RankField>> {
+        let (directory, name) = self.directory_and_name();
+        let number = |number: Option<u64>| number.map_or(RankField::Missing, RankField::Number);
+        Ok(vec![
+            number(directory.map(|id| id.inode)),
+            number(directory.map(|id| id.device)),
+            name.map_or(RankField::Missing, |name| RankField::Bytes(name.into_encoded_bytes())),
+            RankField::Number((claim.mode == Mode::SHARED).into()),
+            RankField::Number(std::ptr::from_ref(self).addr() as u64),
+        ])
+    }
+
+    /// Files are told apart by their place, so all their claims carry the same, empty name.
+    fn subject(&self) -> Option<&[u8]> {
+        Some(self.path())
+    }
+
+    fn inspect(&self, _: &[Claim]) -> Option<Obstacle> {
+        inspect(self)
+    }
+}
+
+impl Ticket {
+    fn attempt(&mut self) -> Result<Attempt> {
+        let operation = match self.shared {
+            true => FlockOperation::NonBlockingLockShared,
+            false => FlockOperation::NonBlockingLockExclusive,
+        };
+        for _ in 0..REOPENINGS {
+            if self.open.is_none() {
+                self.open = self.file.open(self.group.as_deref())?;
+            }
+            let Some(open) = &mut self.open else { break };
+            match rustix::fs::flock(&open.descriptor, operation) {
+                Ok(()) => {}
+                // A wait for a file that has lost its name could be a wait for nothing.
+                Err(Errno::WOULDBLOCK) if self.file.is_current(open) => {
+                    return Ok(Attempt::Blocked);
+                }
+                Err(Errno::WOULDBLOCK) => {
+                    self.open = None;
+                    continue;
+                }
+                Err(errno) => return Err(fail!(Unavailable, "flock failed: {errno}")),
+            }
+            let standing = self.file.settle(open);
+            if matches!(standing, Ok(Standing::Sole)) {
+                self.granted = true;
+                return Ok(Attempt::Granted);
+            }
+            open.unlock();
+            match standing? {
+                Standing::Replaced => self.open = None,
+                _ => break,
+            }
+        }
+        Ok(Attempt::Draining)
+    }
+}
+
+impl backend::Ticket for Ticket {
+    fn wait(&mut self, limit: Duration) -> Result<bool> {
+        if let Some((helper, open)) = self.helper.as_ref().zip(self.open.as_ref()) {
+            if helper.wait(limit) {
+                // The open file has the lock now, so the attempt below succeeds.
+                self.helper = None;
+            } else if self.file.is_current(open) {
+                return Ok(false);
+            } else {
+                self.leave()?;
+            }
+        }
+        match (self.attempt()?, &mut self.open) {
+            (Attempt::Granted, _) => return Ok(true),
+            _ if limit.is_zero() => {}
+            (Attempt::Blocked, Some(open)) => self.helper = Some(Helper::start(open, self.shared)?),
+            _ => os::sleep(DRAIN_POLL.min(limit)),
+        }
+        Ok(false)
+    }
+
+    fn check(&mut self, _ask: bool) -> Result<()> {
+        self.open.as_ref().map_or(Ok(()), |open| self.file.check_hold(open).map(drop))
+    }
+
+    fn fence(&mut self) -> Result<u64> {
+        Err(fail!(Unsupported, "A file lock has no fence. Use Mutex or RedisMutex."))
+    }
+
+    fn leave(&mut self) -> Result<()> {
+        let Some(open) = self.open.take() else { return Ok(()) };
+        if self.helper.take().is_some_and(Helper::abandon) {
+            return Ok(());
+        }
+        let is_current = if self.granted { self.file.check_hold(&open) } else { Ok(true) };
+        open.unlock();
+        if is_current? {
+            self.file.keep_idle(Some(open));
+        }
+        Ok(())
+    }
+}
+
+/// Reads `/proc/locks`, whose lines are `1: [->] FLOCK ADVISORY WRITE pid major:minor:inode ...`.
+fn inspect(file: &LockFile) -> Option<Obstacle> {
+    let id = file.id_now()?;
+    let wanted = format!(
+        "{:02x}:{:02x}:{}",
+        rustix::fs::major(id.device),
+        rustix::fs::minor(id.device),
+        id.inode
+    );
+    let mut obstacle = Obstacle { holder: Holder::Foreign, waiting: 0, remark: None };
+    for line in std::fs::read_to_string("/proc/locks").ok()?.lines() {
+        match line.split_whitespace().collect::<Vec<_>>()[..] {
+            [_, "FLOCK", _, _, pid, found, ..] if found == wanted => {
+                let pid = pid.parse().ok()?;
+                obstacle.holder =
+                    Holder::Process(Process { pid, host: os::host_name(), site: None, time: None });
+            }
+            [_, "->", "FLOCK", _, _, pid, found, ..] if found == wanted => {
+                obstacle.waiting += usize::from(pid.parse() != Ok(std::process::id()));
+            }
+            _ => {}
+        }
+    }
+    Some(obstacle)
+}

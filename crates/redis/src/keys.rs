@@ -1,0 +1,146 @@
+//! The names of Baton's keys, as `docs/redis-format.md` gives them.
+
+use bstr::ByteSlice;
+use contract::claim::Claim;
+use contract::error::{Result, fail};
+use crc16::{State, XMODEM};
+use os::PerProcess;
+
+pub(super) const SLOTS: u16 = 16384;
+/// Follows the prefix in the name of an index. In a lock key it is always followed by `~`.
+const MARK: &str = "#baton#";
+
+static TAGS: PerProcess<Tags> = PerProcess::new();
+
+/// For each slot, the smallest number that leads there as a hash tag.
+struct Tags(Vec<u32>);
+
+impl Default for Tags {
+    fn default() -> Self {
+        let mut tags = vec![u32::MAX; SLOTS.into()];
+        let (mut missing, mut tag) = (SLOTS, 0);
+        while missing > 0 {
+            let found = &mut tags[usize::from(slot_of(tag.to_string().as_bytes()))];
+            if *found == u32::MAX {
+                (*found, missing) = (tag, missing - 1);
+            }
+            tag += 1;
+        }
+        Self(tags)
+    }
+}
+
+/// The keys of one request.
+#[derive(Clone)]
+pub(super) struct Keys {
+    /// Always 0 outside a Cluster.
+    pub slot: u16,
+    pub index: Vec<u8>,
+    /// One for each claim.
+    pub locks: Vec<Vec<u8>>,
+}
+
+fn hash_tag(key: &[u8]) -> Option<&[u8]> {
+    let (tag, _) = key.split_once_str("{")?.1.split_once_str("}")?;
+    (!tag.is_empty()).then_some(tag)
+}
+
+fn slot_of(key: &[u8]) -> u16 {
+    State::<XMODEM>::calculate(hash_tag(key).unwrap_or(key)) % SLOTS
+}
+
+/// Keeps any lock key from being the name of an index.
+fn escape(key: &[u8]) -> Vec<u8> {
+    let mut escaped = Vec::with_capacity(key.len());
+    for (at, &byte) in key.iter().enumerate() {
+        escaped.push(byte);
+        if byte == b'#' && key[..=at].ends_with(MARK.as_bytes()) {
+            escaped.push(b'~');
+        }
+    }
+    escaped
+}
+
+impl Keys {
+    /// On a Cluster, `claims` must share a slot.
+    pub fn new(prefix: &[u8], claims: &[Claim], is_cluster: bool) -> Result<Self> {
+        let locks: Vec<_> =
+            claims.iter().map(|claim| escape(&[prefix, &claim.name].concat())).collect();
+        if let Some(keys) = Self::of_sole_index(prefix, is_cluster) {
+            return Ok(Self { locks, ..keys });
+        }
+        if prefix.contains(&b'{') {
+            return Err(fail!(
+                Invalid,
+                "on a Cluster, a {{ in $prefix must start a whole hash tag, as in \"{{baton}}:\""
+            ));
+        }
+        if claims.iter().any(|claim| claim.wide) {
+            return Err(fail!(
+                Unsupported,
+                "on a Cluster, wide() needs a hash tag in $prefix, as in \"{{baton}}:\""
+            ));
+        }
+        let keys = Self::of_slot_index(prefix, slot_of(&locks[0]));
+        Ok(Self { locks, ..keys })
+    }
+
+    /// The prefix's index, unless it has one for each slot.
+    pub fn of_sole_index(prefix: &[u8], is_cluster: bool) -> Option<Self> {
+        let index = index(prefix, "");
+        let slot = if is_cluster { hash_tag(prefix).map(|_| slot_of(&index))? } else { 0 };
+        Some(Self { slot, index, locks: Vec::new() })
+    }
+
+    pub fn of_slot_index(prefix: &[u8], slot: u16) -> Self {
+        Self {
+            slot,
+            index: index(prefix, &format!("{{{}}}", TAGS.get().0[usize::from(slot)])),
+            locks: Vec::new(),
+        }
+    }
+}
+
+/// A key that nobody uses, under the prefix of `index`.
+pub(super) fn probe(index: &[u8]) -> Vec<u8> {
+    let start = index.strip_suffix(b"index").unwrap_or(index);
+    [start, format!("probe{:016x}", os::random()).as_bytes()].concat()
+}
+
+fn index(prefix: &[u8], tag: &str) -> Vec<u8> {
+    [&escape(prefix), MARK.as_bytes(), b"index", tag.as_bytes()].concat()
+}
+
+#[cfg(test)]
+mod tests {
+    use contract::claim::Mode;
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn keys(prefix: &str, name: &str, is_cluster: bool) -> Keys {
+        Keys::new(prefix.as_bytes(), &[Claim::new(name.as_bytes(), Mode::EXCLUSIVE)], is_cluster)
+            .unwrap()
+    }
+
+    #[test]
+    fn slots_are_those_of_the_cluster_specification() {
+        assert_eq!(slot_of(b"123456789"), 0x31c3);
+        assert_eq!(slot_of(b"a{123456789}b{c}"), 0x31c3);
+    }
+
+    proptest! {
+        #[test]
+        fn the_index_is_in_the_slot_of_the_lock(prefix in r"(|baton:|\}|\{x\}:)", name in r"[ab{}]{1,8}") {
+            let keys = keys(&prefix, &name, true);
+            prop_assert_eq!(slot_of(&keys.index), slot_of(&keys.locks[0]));
+        }
+
+        #[test]
+        fn no_two_names_and_no_index_share_a_key(a in "(#|baton|~|index){1,6}", b in "(#|baton|~|index){1,6}") {
+            prop_assert_eq!(keys("", &a, false).locks == keys("", &b, false).locks, a == b);
+            prop_assert_ne!(&keys("", &a, false).locks[0], &keys(&b, "x", false).index);
+            prop_assert_ne!(&keys("", &a, false).locks[0], &keys("", "x", false).index);
+        }
+    }
+}

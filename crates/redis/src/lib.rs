@@ -1,0 +1,136 @@
+//! Locks on Redis or Valkey. The rules run on the server, in the script under `lua/`.
+
+mod client;
+mod connection;
+mod failure;
+mod keys;
+mod lease;
+mod node;
+mod reply;
+mod script;
+mod server;
+mod survey;
+mod tenure;
+#[cfg(test)]
+mod tests;
+mod ticket;
+mod topology;
+mod url;
+mod watchdog;
+
+use std::any::Any;
+use std::ops::RangeInclusive;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use contract::backend::{
+    self, Abilities, Backend, Class, Entry, Leases, Listing, RankField, Request,
+};
+use contract::claim::Claim;
+use contract::error::{Result, fail};
+use contract::party::Obstacle;
+use contract::settings::Settings;
+use contract::time::Deadline;
+pub use node::Eviction;
+pub use survey::Primary;
+pub use url::Url;
+
+use self::keys::Keys;
+use self::script::{Call, Command, Token};
+use self::server::Server;
+use self::ticket::Ticket;
+
+/// The seconds that a hold may last between renewals: 10 ms to ten years.
+pub const TTL: RangeInclusive<f64> = 0.01..=315_360_000.0;
+/// Lua passes a request's entries to one command, and takes at most 8,000 arguments.
+const MOST_CLAIMS: usize = 1000;
+/// Naming the holder in a timeout's message is not worth a longer wait.
+const INSPECT_PATIENCE: Duration = Duration::from_millis(250);
+
+/// The names under one prefix on one Redis, and the terms on which they are asked for.
+#[derive(Clone)]
+pub struct Keyspace {
+    server: Rc<Server>,
+    prefix: Rc<[u8]>,
+    ttl: Duration,
+    lease_owner: Option<Rc<[u8]>>,
+}
+
+impl Keyspace {
+    /// Nothing connects until it is used.
+    pub fn new(url: Url, prefix: &[u8], ttl: Duration) -> Result<Self> {
+        Ok(Self { server: Server::at(url)?, prefix: prefix.into(), ttl, lease_owner: None })
+    }
+
+    fn keys(&self, claims: &[Claim], deadline: Deadline) -> Result<Keys> {
+        if claims.len() > MOST_CLAIMS {
+            return Err(fail!(Invalid, "all() takes at most {MOST_CLAIMS} locks from one Redis"));
+        }
+        Keys::new(&self.prefix, claims, self.server.client().topology(deadline)?.is_cluster)
+    }
+
+    fn keys_of(&self, claim: &Claim) -> Result<Keys> {
+        self.keys(std::slice::from_ref(claim), self.server.client().allowance())
+    }
+
+    fn database(&self) -> Result<(String, u32)> {
+        let client = self.server.client();
+        let (deadline, database) = (client.allowance(), client.endpoint.database);
+        Ok((client.topology(deadline)?.identity.clone(), database))
+    }
+}
+
+impl Backend for Keyspace {
+    fn abilities(&self) -> Abilities {
+        Abilities { class: Class::Redis, shared: true, wide: true, permits: true, queue: true }
+    }
+
+    fn enter(
+        self: Rc<Self>,
+        request: &Request,
+        _: &Settings,
+    ) -> Result<Entry<Box<dyn backend::Ticket>>> {
+        Ticket::enter(&self, request).map(Entry::boxed)
+    }
+
+    fn is(&self, held: &dyn Any) -> Result<bool> {
+        let Some(held) = held.downcast_ref::<Self>() else { return Ok(false) };
+        Ok(self.prefix == held.prefix
+            && (Rc::ptr_eq(&self.server, &held.server) || self.database()? == held.database()?))
+    }
+
+    fn rank(&self, claim: &Claim) -> Result<Vec<RankField>> {
+        let (identity, database) = self.database()?;
+        Ok(vec![
+            RankField::Number(self.keys_of(claim)?.slot.into()),
+            RankField::Bytes(identity.into()),
+            RankField::Number(database.into()),
+            RankField::Bytes(self.prefix.to_vec()),
+        ])
+    }
+
+    fn is_stricter_than(&self, other: &dyn Any) -> bool {
+        other.downcast_ref::<Self>().is_some_and(|other| self.ttl < other.ttl)
+    }
+
+    fn inspect(&self, claims: &[Claim]) -> Option<Obstacle> {
+        let deadline = Deadline::after(INSPECT_PATIENCE);
+        let keys = Arc::new(self.keys(claims, deadline).ok()?);
+        let mut call = Call::new(Command::Inspect, &keys, Token::default())
+            .with(script::claim_arguments(claims));
+        reply::parse_obstacle(self.server.client().run(&mut call, deadline).ok()?.value).ok()
+    }
+
+    fn listing(&self) -> Option<&dyn Listing> {
+        Some(self)
+    }
+
+    fn leased(&self, ttl: Duration, owner: Rc<[u8]>) -> Option<Rc<dyn Leases>> {
+        Some(Rc::new(Self { ttl, lease_owner: Some(owner), ..self.clone() }))
+    }
+
+    fn is_lease(&self) -> bool {
+        self.lease_owner.is_some()
+    }
+}

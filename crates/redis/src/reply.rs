@@ -1,0 +1,153 @@
+//! What the script says: its replies, and its messages to waiters.
+
+use std::time::Duration;
+
+use contract::backend::Class;
+use contract::dead_holders::DeadHolder;
+use contract::party::{Holder, Obstacle, Process};
+use contract::time::show;
+use redis::Value;
+
+use super::failure::{Outcome, read, unexpected};
+use super::script::Token;
+
+/// The server's time in milliseconds, and the command's reply unless the call came too late.
+pub(super) fn unwrap(reply: Value) -> Outcome<(u64, Option<Value>)> {
+    let mut next = fields(reply)?;
+    Ok((read(next())?, Some(next()).filter(|reply| *reply != Value::Nil)))
+}
+
+/// The reply to `acquire`.
+pub(super) enum Answer {
+    Granted {
+        fence: u64,
+        /// It was handed over by a client that could not say so.
+        missed_notice: bool,
+    },
+    Queued {
+        arrival: u64,
+        /// How many wait ahead for the name.
+        place: u32,
+        /// For this long the blocker will notify when it goes; zero if it may not.
+        quiet_for: Duration,
+        /// Whether the server that ran the script has the connection's subscription.
+        is_subscribed: bool,
+        /// The key of the lease that is in the way, which another program may delete.
+        lease_key: Option<Vec<u8>>,
+    },
+    Busy {
+        lease_key: Option<Vec<u8>>,
+    },
+    /// The queue of the claim at this position is full.
+    Full(usize),
+}
+
+pub(super) fn fields(reply: Value) -> Outcome<impl FnMut() -> Value> {
+    let mut fields = read::<Vec<Value>>(reply)?.into_iter();
+    Ok(move || fields.next().unwrap_or(Value::Nil))
+}
+
+/// What an `acquire` found on its way.
+pub(super) struct Findings {
+    pub dead_holders: Vec<DeadHolder>,
+    /// Pinned keys whose time is up, for a sweep.
+    pub overdue: Vec<Vec<u8>>,
+}
+
+impl Answer {
+    pub fn parse(reply: Value) -> Outcome<(Self, Findings)> {
+        let mut next = fields(reply)?;
+        let word: String = read(next())?;
+        let mut dead_holders = Vec::new();
+        for dead in read::<Vec<Value>>(next())? {
+            let mut next = fields(dead)?;
+            let (class, name, fate) = (Class::Redis, read(next())?, "whose lease ran out");
+            let holder = |process| DeadHolder { class, name, process, fate };
+            dead_holders.extend(parse_process(next())?.map(holder));
+        }
+        let overdue = read(next())?;
+        let answer = match word.as_str() {
+            "granted" => Self::Granted { fence: read(next())?, missed_notice: read(next())? },
+            "queued" => {
+                let (arrival, place) = (read(next())?, read(next())?);
+                let quiet_for = Duration::from_millis(read(next())?);
+                Self::Queued {
+                    arrival,
+                    place,
+                    quiet_for,
+                    is_subscribed: read(next())?,
+                    lease_key: read(next())?,
+                }
+            }
+            "busy" => Self::Busy { lease_key: read(next())? },
+            "full" => Self::Full(read::<usize>(next())?.saturating_sub(1)),
+            _ => return Err(unexpected()),
+        };
+        Ok((answer, Findings { dead_holders, overdue }))
+    }
+}
+
+pub(super) fn parse_process(reply: Value) -> Outcome<Option<Process>> {
+    let Some((host, pid, file, line, time)) = read::<Option<(_, _, Vec<u8>, _, i64)>>(reply)?
+    else {
+        return Ok(None);
+    };
+    let time = Some(Duration::from_millis(time.max(0) as u64));
+    Ok(Some(Process { host, pid, site: (!file.is_empty()).then_some((file, line)), time }))
+}
+
+/// The reply to `inspect`.
+pub(super) fn parse_obstacle(reply: Value) -> Outcome<Obstacle> {
+    let mut next = fields(reply)?;
+    let (waiting, foreign_ttl) = (read(next())?, read::<Option<i64>>(next())?);
+    let other = if foreign_ttl.is_some() { Holder::Foreign } else { Holder::None };
+    let holder = parse_process(next())?.map_or(other, Holder::Process);
+    let step = Duration::from_millis(read(next())?);
+    let remark = if step >= Duration::from_secs(1) {
+        Some(format!(
+            "The clock of Redis has stepped back, so this hold lasts about {} too long if its \
+             holder is dead",
+            show(step)
+        ))
+    } else {
+        (foreign_ttl == Some(-1))
+            .then(|| "Its key has no TTL, so if that program is gone, use `baton release`".into())
+    };
+    Ok(Obstacle { holder, waiting, remark })
+}
+
+/// The value of a name's key, the last fence given out, and the other keys of the name's holders.
+type Holders = (Vec<u8>, u64, Vec<Vec<u8>>);
+
+/// The reply to `find_holders`.
+pub(super) fn parse_holders(reply: Value) -> Outcome<Option<Holders>> {
+    let mut next = fields(reply)?;
+    let Some(value) = read(next())? else { return Ok(None) };
+    Ok(Some((value, read(next())?, read(next())?)))
+}
+
+/// A message to a waiter. Of two, the greater supersedes the other.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Notice {
+    /// Of the waiter's latest heartbeat that the script knew of.
+    pub serial: u64,
+    /// With a fence the lock was handed over for all the time that the heartbeat asked for.
+    /// Without, the waiter should ask again.
+    pub fence: Option<u64>,
+}
+
+impl Notice {
+    pub fn parse(message: &[u8]) -> Option<(Token, Self)> {
+        let field = |at: usize, radix| {
+            u64::from_str_radix(str::from_utf8(message.get(at * 16..at * 16 + 16)?).ok()?, radix)
+                .ok()
+        };
+        Some((
+            Token(field(0, 16)?, field(1, 16)?),
+            Self {
+                serial: field(2, 10)?,
+                fence: field(3, 10).filter(|_| message.get(64) == Some(&b'!')),
+            },
+        ))
+    }
+}

@@ -1,0 +1,151 @@
+//! Looking at Redis without locking: the claims, a page at a time, and the servers' set-up.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use contract::backend::Listing;
+use contract::claim::{Claim, Mode};
+use contract::error::Result;
+use contract::party::Party;
+use redis::{Value, cmd};
+
+use super::client::unavailable;
+use super::failure::{Outcome, read};
+use super::keys::{Keys, SLOTS};
+use super::node::Eviction;
+use super::script::{Call, Command, Token};
+use super::{Keyspace, reply};
+
+/// What locks know about one primary.
+pub struct Primary {
+    pub address: String,
+    /// Why it grants no locks.
+    pub refusal: Option<String>,
+    pub eviction: Eviction,
+    /// Whether keys there have no TTL, so that they are not evicted.
+    pub pins_keys: bool,
+    pub notifies: bool,
+    /// How many replicas must acknowledge each grant.
+    pub replicas: u32,
+}
+
+impl Listing for Keyspace {
+    fn parties(&self, wanted: Option<&Claim>) -> Result<Vec<Party>> {
+        wanted.map_or_else(|| self.survey_all(), |claim| self.survey(claim))
+    }
+}
+
+impl Keyspace {
+    /// Those that keys under the prefix can be on.
+    pub fn primaries(&self) -> Result<Vec<Primary>> {
+        let client = self.server.client();
+        let is_cluster = client.topology(client.allowance())?.is_cluster;
+        let indexes = match Keys::of_sole_index(&self.prefix, is_cluster) {
+            Some(keys) => vec![keys],
+            None => {
+                let first = |slots: Vec<u16>| Keys::of_slot_index(&self.prefix, slots[0]);
+                self.slots_by_primary()?.into_iter().map(first).collect()
+            }
+        };
+        let examine = |keys: Keys| {
+            let keys = Arc::new(keys);
+            client.with_node(keys.slot, |node, timeouts| node.describe(&keys, timeouts))
+        };
+        indexes.into_iter().map(examine).collect()
+    }
+
+    fn survey(&self, claim: &Claim) -> Result<Vec<Party>> {
+        let keys = Arc::new(self.keys_of(claim)?);
+        let sections = ["name", "wide", "beneath"];
+        let mut parties =
+            self.read_sections(&keys, &sections[..2 + usize::from(claim.wide)], &claim.name)?;
+        parties.retain(|party| party.claim.overlaps(claim));
+        Ok(parties)
+    }
+
+    /// Without a hash tag a Cluster has an index for each slot in use. Asking for each by name
+    /// takes the same time however many other keys there are.
+    fn survey_all(&self) -> Result<Vec<Party>> {
+        let deadline = self.server.client().allowance();
+        let is_cluster = self.server.client().topology(deadline)?.is_cluster;
+        let mut indexes = Vec::from_iter(Keys::of_sole_index(&self.prefix, is_cluster));
+        for slots in if indexes.is_empty() { self.slots_by_primary()? } else { Vec::new() } {
+            for slots in slots.chunks(512) {
+                let candidates =
+                    || slots.iter().map(|&slot| Keys::of_slot_index(&self.prefix, slot));
+                let commands: Vec<_> =
+                    candidates().map(|keys| cmd("EXISTS").arg(keys.index).take()).collect();
+                let found = self.server.client().with_node(slots[0], |node, timeouts| {
+                    node.connection.send(&commands, Duration::ZERO).replies(timeouts)
+                })?;
+                // After an error, the script's own call will follow the slot or say what is wrong.
+                indexes.extend(
+                    candidates()
+                        .zip(found)
+                        .filter(|(_, found)| *found != Value::Int(0))
+                        .map(|(keys, _)| keys),
+                );
+            }
+        }
+        let read = |keys| self.read_sections(&Arc::new(keys), &["all"], b"");
+        Ok(indexes.into_iter().map(read).collect::<Result<Vec<_>>>()?.concat())
+    }
+
+    fn slots_by_primary(&self) -> Result<Vec<Vec<u16>>> {
+        let client = self.server.client();
+        let deadline = client.allowance();
+        let topology = client.topology(deadline)?;
+        let mut seen = HashSet::new();
+        let slots_of =
+            |primary| (0..SLOTS).filter(|&slot| topology.primary(slot) == Some(primary)).collect();
+        Ok(topology.addresses().filter(|&primary| seen.insert(primary)).map(slots_of).collect())
+    }
+
+    fn read_sections(
+        &self,
+        keys: &Arc<Keys>,
+        sections: &[&str],
+        name: &[u8],
+    ) -> Result<Vec<Party>> {
+        let (mut parties, mut seen) = (Vec::new(), HashSet::new());
+        let client = self.server.client();
+        for &section in sections {
+            let mut cursor = Some(Vec::new());
+            while let Some(after) = cursor {
+                let mut call =
+                    Call::new(Command::List, keys, Token::default()).with((section, name, after));
+                let deadline = client.allowance();
+                let reply = client.run(&mut call, deadline)?.value;
+                let page;
+                (cursor, page) = parse_page(reply).map_err(|failure| unavailable(&failure))?;
+                // A request that was renewed between two pages can be on both.
+                let is_new = |(token, party): &(String, Party)| {
+                    seen.insert((token.clone(), party.claim.hash))
+                };
+                parties.extend(page.into_iter().filter(is_new).map(|(_, party)| party));
+            }
+        }
+        Ok(parties)
+    }
+}
+
+type Page = (Option<Vec<u8>>, Vec<(String, Party)>);
+
+fn parse_page(reply: Value) -> Outcome<Page> {
+    let mut next = reply::fields(reply)?;
+    let cursor = read(next())?;
+    let parse = |entry| {
+        let mut next = reply::fields(entry)?;
+        let (token, name) = (read(next())?, read::<Vec<u8>>(next())?);
+        let claim = Claim::new(&name, Mode(read(next())?));
+        let claim = Claim { wide: read(next())?, ..claim };
+        let (is_holder, serial) = (read(next())?, read(next())?);
+        let lease = read::<Option<u64>>(next())?.map(Duration::from_millis);
+        Ok((
+            token,
+            Party { claim, is_holder, serial, lease, process: reply::parse_process(next())? },
+        ))
+    };
+    Ok((cursor, read::<Vec<Value>>(next())?.into_iter().map(parse).collect::<Outcome<_>>()?))
+}

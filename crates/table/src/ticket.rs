@@ -1,0 +1,188 @@
+//! One request's wait and hold.
+//!
+//! A waiter sleeps on its own bell. Nothing rings when a process dies, so it also wakes now and
+//! then to *look*: whether it can be granted, whether its blocker lives, whether it is deadlocked.
+
+use std::rc::Rc;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
+use std::time::Duration;
+
+use contract::backend;
+use contract::error::{Error, Kind, Result};
+use os::machine::{self, futex};
+
+use super::latch::Latched;
+use super::layout::{CLOSING, Id, bell, flag, state};
+use super::queue::FRONT;
+use super::{PATIENCE, Table};
+
+const MILLISECOND: u64 = 1_000_000;
+const LOOK_IN_FRONT: u64 = 8 * MILLISECOND;
+const LOOK_FAR_BACK: u64 = 80 * MILLISECOND;
+/// The request that closes a cycle finds it in its first search, so later ones can be rare.
+const FIRST_DEADLOCK_SEARCH: u64 = 20 * MILLISECOND;
+const NEXT_DEADLOCK_SEARCH: u64 = 1000 * MILLISECOND;
+
+pub struct Ticket {
+    table: Rc<Table>,
+    id: Id,
+    /// 0 until asked for. Any moment within the hold is late enough to draw it.
+    fence: u64,
+    waiting: Option<Box<Waiting>>,
+}
+
+struct Waiting {
+    /// Only the next in line gains by spinning.
+    spins: bool,
+    look_at: u64,
+    search_at: u64,
+}
+
+impl Latched<'_> {
+    /// How many wait ahead of `request`, up to `FRONT`. From there on it is noted as dozing.
+    pub(super) fn note_place(&self, request: Id) -> usize {
+        let ahead = |claim| self.walk_back(&self.gate_of(claim).waiters, claim).take(FRONT).count();
+        let place = self.claims(request).map(ahead).min().unwrap_or(0);
+        self.set(request, flag::DOZES, place == FRONT);
+        place
+    }
+}
+
+fn next_look(place: usize) -> u64 {
+    machine::now() + if place < FRONT { LOOK_IN_FRONT } else { LOOK_FAR_BACK }
+}
+
+impl Ticket {
+    #[inline]
+    pub(super) fn new(table: &Rc<Table>, id: Id) -> Self {
+        Self { table: Rc::clone(table), id, fence: 0, waiting: None }
+    }
+
+    pub(super) fn queued(table: &Rc<Table>, id: Id, place: usize) -> Self {
+        let search_at = machine::now() + FIRST_DEADLOCK_SEARCH;
+        let waiting = Waiting { spins: place == 0, look_at: next_look(place), search_at };
+        Self { waiting: Some(Box::new(waiting)), ..Self::new(table, id) }
+    }
+
+    /// `leave`, for a caller that has read the coarse clock.
+    #[inline]
+    pub fn leave_at(&mut self, now: u64) -> Result<()> {
+        if self.id != 0 {
+            self.table.leave(self.id);
+        }
+        if self.table.map.is_damaged() {
+            return Err(self.lost());
+        }
+        self.table.location.check_hold(now)
+    }
+
+    #[cold]
+    fn lost(&self) -> Error {
+        Error::new(Kind::Lost, self.table.damaged().to_string())
+    }
+
+    fn is_listed_as_held(&self) -> bool {
+        let map = &self.table.map;
+        map.read_with(&map.record(self.id).state, Acquire) == state::HELD
+    }
+
+    /// Fails unless the table shows this hold.
+    fn check_table(&self) -> Result<()> {
+        let map = &self.table.map;
+        // The gate first: a fast holder becomes `HELD` before its gate stops naming it.
+        let is_fast = map.read_with(&map.gate_of(self.id).word, Acquire) & !CLOSING == self.id;
+        if map.verify(is_fast || self.is_listed_as_held()) { Ok(()) } else { Err(self.lost()) }
+    }
+
+    /// Returns whether the request is granted. Fails, having left the queue, on a deadlock.
+    fn look(&mut self, thorough: bool) -> Result<bool> {
+        let Self { table, id, waiting: Some(waiting), .. } = self else { return Ok(true) };
+        let record = table.map.record(*id);
+        let mut dead = None;
+        loop {
+            let latched = match table.latch(PATIENCE) {
+                Err(error) if error.kind() == Kind::Stalled => return Ok(false),
+                other => other?,
+            };
+            if let Some(dead) = dead {
+                latched.reap(|member| member == dead);
+            }
+            if latched.state(*id) == state::HELD {
+                return Ok(true);
+            }
+            let obstacle = latched.obstacle(*id);
+            if table.map.is_damaged() {
+                return Err(table.damaged());
+            }
+            let Some(obstacle) = obstacle else {
+                return if latched.grant(*id) { Ok(true) } else { Err(table.damaged()) };
+            };
+            if record.woken.load(Relaxed) != 0 {
+                // Woken in vain once; the next release hands the lock over.
+                latched.set(*id, flag::INSISTS, true);
+                waiting.spins = true;
+            }
+            if latched.has(*id, flag::NESTED) && machine::now() >= waiting.search_at {
+                waiting.search_at = machine::now() + NEXT_DEADLOCK_SEARCH;
+                if let Some(cycle) = latched.find_deadlock(*id) {
+                    // Leaving under the same latch makes this request the cycle's only victim.
+                    latched.remove(*id);
+                    table.recycle(&latched, std::mem::take(id));
+                    return Err(Error::new(Kind::Deadlock, cycle));
+                }
+            }
+            waiting.look_at = next_look(latched.note_place(*id));
+            let suspects = latched.suspects(obstacle);
+            drop(latched);
+            let lives =
+                |member| if thorough { table.is_alive(member) } else { table.seems_alive(member) };
+            dead = suspects.into_iter().find(|&member| !lives(member));
+            if dead.is_none() {
+                return Ok(false);
+            }
+        }
+    }
+}
+
+impl backend::Ticket for Ticket {
+    fn wait(&mut self, limit: Duration) -> Result<bool> {
+        let Some(waiting) = &mut self.waiting else { return Ok(true) };
+        let word = &self.table.map.record(self.id).bell;
+        let look_at = waiting.look_at;
+        let sleep = limit.min(Duration::from_nanos(look_at.saturating_sub(machine::now())));
+        if !sleep.is_zero() && std::mem::take(&mut waiting.spins) {
+            futex::spin_until(|| word.load(Relaxed) == bell::RUNG);
+        }
+        if !sleep.is_zero()
+            && word.compare_exchange(bell::AWAKE, bell::ASLEEP, SeqCst, SeqCst).is_ok()
+        {
+            futex::wait(word, bell::ASLEEP as u32, sleep);
+        }
+        let rung = word.swap(bell::AWAKE, SeqCst) == bell::RUNG;
+        Ok(self.is_listed_as_held() || ((rung || machine::now() >= look_at) && self.look(false)?))
+    }
+
+    fn last_look(&mut self) -> Result<bool> {
+        self.look(true)
+    }
+
+    fn check(&mut self, ask: bool) -> Result<()> {
+        if ask {
+            self.check_table()?;
+            self.table.location.check_directory()
+        } else {
+            self.table.location.check_hold(os::coarse_now())
+        }
+    }
+
+    fn fence(&mut self) -> Result<u64> {
+        if self.fence == 0 {
+            self.fence = self.table.map.next_fence().ok_or_else(|| self.lost())?;
+        }
+        Ok(self.fence)
+    }
+
+    fn leave(&mut self) -> Result<()> {
+        self.leave_at(os::coarse_now())
+    }
+}
