@@ -1,6 +1,6 @@
 <?php
 
-// PHPUnit's own command insists on mbstring, which some PHP builds lack.
+// PHPUnit's own command requires mbstring, which some PHP builds lack.
 extension_loaded('mbstring') || require 'Symfony/Polyfill/Mbstring/autoload.php';
 
 // From PHP 8.4 on, merely compiling PHPUnit 9 raises deprecations. Those in Baton's code still count.

@@ -2,7 +2,7 @@
 
 namespace Baton;
 
-/** A holder or a waiter. Of another program's hold on Redis, only the name and the lease are known. */
+/** A holder or a waiter. Of another program's hold on Redis, only the name and the time left are known. */
 final class Claim
 {
     /** @var string */

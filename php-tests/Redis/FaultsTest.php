@@ -116,7 +116,7 @@ final class FaultsTest extends TestCase
         self::assertTrue($guard->isHeld());
         $this->holder($this->directLock());
         self::assertFalse($guard->isHeld());
-        self::assertThrows(LockLostException::class, 'lease ran out', $guard->release(...));
+        self::assertThrows(LockLostException::class, 'TTL ran out', $guard->release(...));
     }
 
     private function directLock()
@@ -136,7 +136,7 @@ final class FaultsTest extends TestCase
         thrown($stuck->release(...));
     }
 
-    public function testNoCallOutlivesItsTimeoutByMoreThanTheAllowance()
+    public function testNoCallOutlivesItsTimeoutByMoreThanTheIoTimeout()
     {
         $silent = stream_socket_server('tcp://127.0.0.1:0');
         $full = stream_socket_server('tcp://127.0.0.1:0', context: stream_context_create(['socket' => [

@@ -124,7 +124,7 @@ final class WholeTtlTest extends TestCase
         array_map(fn ($sentinel) => $sentinel->process->kill(), $servers->sentinels);
         $this->assertKeeps(2.5, $at->key(), $primary);
         // Nobody could say that the primary still is one.
-        self::assertThrows(LockLostException::class, 'lease ran out', $guard->release(...));
+        self::assertThrows(LockLostException::class, 'TTL ran out', $guard->release(...));
         self::assertSame(0, $primary->call('EXISTS', $at->key()));
     }
 

@@ -16,12 +16,12 @@ struct Pending(PhpLock);
 pub fn register() {
     let methods =
         [super::private_constructor(), method!("then" => then, [CODE, OTHERWISE], DataType::Mixed)];
-    DOUBLE_CHECK.register_carrier(super::SEALED, None, &methods, &["check"]);
+    DOUBLE_CHECK.register_with_payload(super::SEALED, None, &methods, &["check"]);
 }
 
 pub fn check(call: &Call) -> Flow<Zval> {
     let check = arguments::code(call, 1)?.to_closure()?;
-    DOUBLE_CHECK.carrier(Pending(call.this::<PhpLock>()?.clone()), &[("check", &check)])
+    DOUBLE_CHECK.object_with_payload(Pending(call.this::<PhpLock>()?.clone()), &[("check", &check)])
 }
 
 fn then(call: &Call) -> Flow {

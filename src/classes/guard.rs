@@ -50,7 +50,7 @@ pub fn register() {
         method!("fence" => fence, [], DataType::Long),
         method!("__destruct" => destruct, []),
     ];
-    GUARD.register_carrier(super::SEALED, None, &methods, &[]);
+    GUARD.register_with_payload(super::SEALED, None, &methods, &[]);
 }
 
 impl PhpGuard {
@@ -90,7 +90,7 @@ fn wrap(lock: &PhpLock, guard: Guard, number: i64) -> Flow<Zval> {
         lock: lock.clone(),
         knows_of_loss: Cell::new(false),
     };
-    GUARD.carrier(payload, &[])
+    GUARD.object_with_payload(payload, &[])
 }
 
 /// A Guard object that owns `guard`.

@@ -25,7 +25,7 @@ pub fn register() {
         method!("forceRelease" => |call| answer(call, Lease::force_release), [], DataType::Bool),
         method!("owner" => |call| zend::string(call.this::<Lease>()?.owner()), [], DataType::String),
     ];
-    LEASE.register_carrier(super::SEALED, None, &methods, &[]);
+    LEASE.register_with_payload(super::SEALED, None, &methods, &[]);
 }
 
 /// `$redisMutex->lease($ttl, $owner)`
@@ -35,7 +35,7 @@ pub fn create(call: &Call) -> Flow<Zval> {
     owner.map_or(Ok(()), |owner| arguments::check_length(call, 2, owner, 1))?;
     let lease = Lease::new(&call.this::<PhpLock>()?.lock, ttl.unwrap_or(Duration::MAX), owner)
         .or_throw()?;
-    LEASE.carrier(lease, &[])
+    LEASE.object_with_payload(lease, &[])
 }
 
 fn acquire(call: &Call) -> Flow {

@@ -89,7 +89,7 @@ impl PhpLock {
     }
 
     pub fn into_object(self) -> Flow<Zval> {
-        self.class.carrier(self, &[])
+        self.class.object_with_payload(self, &[])
     }
 
     #[inline]

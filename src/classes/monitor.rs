@@ -54,7 +54,7 @@ pub fn register() {
     ];
     let functions =
         functions.map(|function| function.with_flags(MethodFlags::Public | MethodFlags::Static));
-    MONITOR.register_carrier(
+    MONITOR.register_with_payload(
         super::SEALED,
         None,
         &[&functions[..], &[super::private_constructor()]].concat(),
@@ -150,7 +150,7 @@ fn claim_object(party: &Party) -> Flow<Zval> {
             text(site.map(|(file, _)| file))?,
             value(site.map(|&(_, line)| line))?,
             seconds(party.time())?,
-            seconds(party.lease)?,
+            seconds(party.time_left)?,
         ],
     )
 }

@@ -30,7 +30,7 @@ const RETRIES: Parameter = Parameter::optional("retries", DataType::Long, "0");
 
 pub fn register() {
     let register = |class: &Class, flags, own: &[Method]| {
-        class.register_carrier(flags, Some(&LOCK), &[own, &lock::methods()].concat(), &[]);
+        class.register_with_payload(flags, Some(&LOCK), &[own, &lock::methods()].concat(), &[]);
     };
     let wide = method!("wide" => |call| lock::derive(call, Lock::wide), [], LOCK.kind());
     let status = method!("status" => monitor::status, [], monitor::STATUS.kind());

@@ -143,7 +143,7 @@ impl Class {
     }
 
     /// A class whose objects carry a payload. They cannot be cloned or serialized.
-    pub fn register_carrier(
+    pub fn register_with_payload(
         &self,
         flags: ClassFlags,
         interface: Option<&Self>,
@@ -202,7 +202,11 @@ impl Class {
     }
 
     /// As `object`, with a payload.
-    pub fn carrier(&self, payload: impl Any, properties: &[(&str, &Zval)]) -> Flow<Zval> {
+    pub fn object_with_payload(
+        &self,
+        payload: impl Any,
+        properties: &[(&str, &Zval)],
+    ) -> Flow<Zval> {
         let value = self.object(properties)?;
         Object::of(&value).map(|object| object.set_payload(payload));
         Ok(value)

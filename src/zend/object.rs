@@ -20,13 +20,13 @@ use super::{Flow, protect, sys};
 type Payload = OnceCell<Box<dyn Any>>;
 
 #[repr(C)]
-struct Carrier {
+struct Allocation {
     payload: Payload,
     /// Last, since its properties extend past its end.
     object: ZendObject,
 }
 
-const OFFSET: usize = offset_of!(Carrier, object);
+const OFFSET: usize = offset_of!(Allocation, object);
 
 static HANDLERS: OnceLock<sys::zend_object_handlers> = OnceLock::new();
 
@@ -42,12 +42,12 @@ pub(super) unsafe extern "C" fn create(class: *mut ClassEntry) -> *mut ZendObjec
         // SAFETY: the standard handlers are constant.
         ..unsafe { sys::std_object_handlers }
     });
-    // SAFETY: the shim allocates a whole `Carrier` and sets up its object; this adds the payload.
+    // SAFETY: the shim allocates a whole `Allocation` and sets up its object; this adds the payload.
     unsafe {
-        let carrier =
-            sys::baton_new_object(size_of::<Carrier>(), OFFSET, class, handlers).cast::<Carrier>();
-        (&raw mut (*carrier).payload).write(OnceCell::new());
-        &raw mut (*carrier).object
+        let allocation = sys::baton_new_object(size_of::<Allocation>(), OFFSET, class, handlers)
+            .cast::<Allocation>();
+        (&raw mut (*allocation).payload).write(OnceCell::new());
+        &raw mut (*allocation).object
     }
 }
 

@@ -33,9 +33,9 @@ pub fn print(target: &Target, json: bool) -> Result<()> {
             state,
             show::mode(party),
             show::time(party.time()),
-            show::time(party.lease),
+            show::time(party.time_left),
             show::who(party),
         ]
     };
-    show::table(&["NAME", "STATE", "MODE", ">FOR", ">LEASE", "WHO"], rows.map(row))
+    show::table(&["NAME", "STATE", "MODE", ">FOR", ">LEFT", "WHO"], rows.map(row))
 }

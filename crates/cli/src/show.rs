@@ -67,7 +67,7 @@ pub fn party(party: &Party) -> Value {
         "file": site.map(|(file, _)| text(file)),
         "line": site.map(|(_, line)| line),
         "seconds": party.time().map(|time| time.as_secs_f64()),
-        "lease": party.lease.map(|time| time.as_secs_f64()),
+        "lease": party.time_left.map(|time| time.as_secs_f64()),
     })
 }
 

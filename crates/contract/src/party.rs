@@ -36,7 +36,7 @@ pub struct Party {
     /// `None` for another program's hold on Redis.
     pub process: Option<Process>,
     /// What is left of a hold on Redis, if it expires.
-    pub lease: Option<Duration>,
+    pub time_left: Option<Duration>,
     /// Orders the waiters, and tells a process's holds on one name apart.
     pub serial: u64,
 }

@@ -12,15 +12,15 @@ use contract::time::{Deadline, show};
 
 use crate::caller::Caller;
 use crate::lock::{Lock, Part};
-use crate::registry::{Asked, Guard, HoldId, Registry, Taken, take_sole};
+use crate::registry::{Asked, Guard, HoldId, Registry, Taken, take_fast};
 
 /// A signal that lands just before a sleep does not end it, so no sleep is longer than this.
 const LONGEST_SLEEP: Duration = Duration::from_millis(100);
 /// How long a single try waits out a stall, as when the latch's holder was preempted.
 const GRACE: Duration = Duration::from_millis(500);
-/// A suspended waiter cannot be woken. It looks after this long for each place in its line.
-const NAP_PER_PLACE: Duration = Duration::from_micros(500);
-const LONGEST_NAP_IN_FRONT: Duration = Duration::from_millis(10);
+/// A suspended waiter cannot be woken. It polls after this long for each waiter ahead of it.
+const POLL_PER_PLACE: Duration = Duration::from_micros(500);
+const LONGEST_POLL_IN_FRONT: Duration = Duration::from_millis(10);
 
 /// The timeout of a call that gives none.
 pub fn timeout_of(lock: &Lock) -> Duration {
@@ -30,13 +30,13 @@ pub fn timeout_of(lock: &Lock) -> Duration {
 /// Takes `lock`, waiting for at most `timeout`, or for the lock's own.
 #[inline]
 pub fn acquire(lock: &Lock, timeout: Option<Duration>, caller: &impl Caller) -> Result<Guard> {
-    take_sole(lock, caller).map_or_else(|| Acquisition::run(lock, caller, timeout, true), Ok)
+    take_fast(lock, caller).map_or_else(|| Acquisition::run(lock, caller, timeout, true), Ok)
 }
 
 /// Takes `lock` unless it is busy.
 #[inline]
 pub fn try_acquire(lock: &Lock, caller: &impl Caller) -> Result<Option<Guard>> {
-    match take_sole(lock, caller)
+    match take_fast(lock, caller)
         .map_or_else(|| Acquisition::run(lock, caller, Some(Duration::ZERO), false), Ok)
     {
         Err(error) if error.kind() == Kind::Timeout => Ok(None),
@@ -178,7 +178,7 @@ impl<C: Caller> Acquisition<'_, C> {
                 return Ok(true);
             }
             if suspends {
-                self.caller.suspend(nap(hold, &mut progress).min(left))?;
+                self.caller.suspend(poll_interval(hold, &mut progress).min(left))?;
             } else {
                 self.caller.serve_interrupts()?;
             }
@@ -242,11 +242,11 @@ impl<C: Caller> Acquisition<'_, C> {
 
 /// How long a suspended waiter sleeps: longer the more of its own thread's waiters are ahead of
 /// it, and the longer that number has not changed.
-fn nap(hold: HoldId, (ahead, since): &mut (usize, Instant)) -> Duration {
+fn poll_interval(hold: HoldId, (ahead, since): &mut (usize, Instant)) -> Duration {
     let now_ahead = Registry::with(|registry| registry.waiters_ahead(hold));
     if now_ahead != *ahead {
         (*ahead, *since) = (now_ahead, Instant::now());
     }
-    let by_place = NAP_PER_PLACE.saturating_mul(now_ahead as u32 + 1).min(LONGEST_SLEEP);
-    by_place.max((since.elapsed() / 16).min(LONGEST_NAP_IN_FRONT))
+    let by_place = POLL_PER_PLACE.saturating_mul(now_ahead as u32 + 1).min(LONGEST_SLEEP);
+    by_place.max((since.elapsed() / 16).min(LONGEST_POLL_IN_FRONT))
 }

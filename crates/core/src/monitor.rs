@@ -9,7 +9,7 @@ use contract::error::Result;
 pub use contract::party::{Party, Process};
 
 use crate::lock::Lock;
-use crate::meter::{self, Sheet};
+use crate::meter::{self, StatsFile};
 pub use crate::meter::{Alert, AlertKind, Counter, Histogram, Statistics};
 use crate::registry::Registry;
 
@@ -57,7 +57,7 @@ pub fn locks(place: Option<&dyn Listing>) -> Result<Vec<Status>> {
 pub fn statistics() -> Result<Vec<Statistics>> {
     Registry::with(|registry| {
         registry.meter.flush();
-        Sheet::read(registry.settings())
+        StatsFile::read(registry.settings())
     })
 }
 

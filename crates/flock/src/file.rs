@@ -41,14 +41,16 @@ pub(super) struct Open {
     path: PathBuf,
     presence: Option<Presence>,
     /// No earlier file of this name is in use. None can come back into use.
-    is_settled: bool,
+    is_drained: bool,
 }
 
-pub(super) enum Standing {
-    Sole,
+/// Of a file that has just been locked.
+pub(super) enum FileState {
+    Current,
+    /// Its path leads to another file now.
     Replaced,
     /// An earlier file of this name still has holders.
-    Successor,
+    Draining,
 }
 
 impl Open {
@@ -171,7 +173,7 @@ impl LockFile {
             id: stat.into(),
             path,
             presence,
-            is_settled: false,
+            is_drained: false,
         }))
     }
 
@@ -179,21 +181,21 @@ impl LockFile {
         self.id_now() == Some(open.id)
     }
 
-    /// Marks the file that has just been locked, and tells whether that lock is worth anything.
-    pub(super) fn settle(&self, open: &mut Open) -> Result<Standing> {
+    /// Marks the file that has just been locked, and tells whether that lock excludes all others.
+    pub(super) fn mark_locked(&self, open: &mut Open) -> Result<FileState> {
         open.presence.take_if(|presence| presence.mark(Some(open.id)).is_err());
         if !self.is_current(open) {
-            return Ok(Standing::Replaced);
+            return Ok(FileState::Replaced);
         }
-        if let Some(presence) = open.presence.as_ref().filter(|_| !open.is_settled)
+        if let Some(presence) = open.presence.as_ref().filter(|_| !open.is_drained)
             && presence
                 .has_others(open.id)
                 .map_err(|cause| fail!(Unavailable, "fcntl failed: {cause}"))?
         {
-            return Ok(Standing::Successor);
+            return Ok(FileState::Draining);
         }
-        open.is_settled = true;
-        Ok(Standing::Sole)
+        open.is_drained = true;
+        Ok(FileState::Current)
     }
 
     /// Returns whether the file still has its name. Fails if someone may hold another in its place.

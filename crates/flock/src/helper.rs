@@ -1,6 +1,6 @@
-//! A timed wait for `flock`, which has no timeout: a thread blocks in the caller's stead.
+//! A timed wait for `flock`, which has no timeout: a thread blocks in the caller's place.
 //!
-//! The thread cannot be called back. If the caller gives up, it stays in the kernel's queue and
+//! The thread cannot be interrupted. If the caller gives up, it stays in the kernel's queue and
 //! unlocks as soon as it is granted, unless a later wait for that file has adopted it.
 
 use std::cell::RefCell;
@@ -20,30 +20,30 @@ const ABANDONED: u64 = 1;
 const RETURNED: u64 = 2;
 
 thread_local! {
-    static ORPHANS: RefCell<Vec<Weak<Call>>> = const { RefCell::new(Vec::new()) };
+    static ORPHANS: RefCell<Vec<Weak<Wait>>> = const { RefCell::new(Vec::new()) };
 }
 
-struct Call {
+struct Wait {
     descriptor: Arc<PrivateFd>,
     file: FileId,
     shared: bool,
     state: AtomicU64,
 }
 
-pub(super) struct Helper(Arc<Call>);
+pub(super) struct Helper(Arc<Wait>);
 
 impl Helper {
     /// Begins to wait for the lock on `open`, whose descriptor it may exchange.
     pub fn start(open: &mut Open, shared: bool) -> Result<Self> {
-        if let Some(call) = adopt(open.id, shared) {
-            open.descriptor = Arc::clone(&call.descriptor);
-            return Ok(Self(call));
+        if let Some(wait) = adopt(open.id, shared) {
+            open.descriptor = Arc::clone(&wait.descriptor);
+            return Ok(Self(wait));
         }
         let descriptor = Arc::clone(&open.descriptor);
-        let call =
-            Arc::new(Call { descriptor, file: open.id, shared, state: AtomicU64::new(WANTED) });
-        let helper = Self(Arc::clone(&call));
-        os::spawn("baton-flock", move || call.run()).map_err(|cause| {
+        let wait =
+            Arc::new(Wait { descriptor, file: open.id, shared, state: AtomicU64::new(WANTED) });
+        let helper = Self(Arc::clone(&wait));
+        os::spawn("baton-flock", move || wait.run()).map_err(|cause| {
             fail!(Unavailable, "no thread can be started to wait for it: {cause}")
         })?;
         Ok(helper)
@@ -65,17 +65,17 @@ impl Helper {
     }
 }
 
-fn adopt(file: FileId, shared: bool) -> Option<Arc<Call>> {
+fn adopt(file: FileId, shared: bool) -> Option<Arc<Wait>> {
     ORPHANS.with_borrow_mut(|orphans| {
-        orphans.retain(|call| call.upgrade().is_some_and(|call| !call.descriptor.is_inherited()));
-        let fits = |call: Arc<Call>| call.file == file && call.shared == shared;
-        let at = orphans.iter().position(|call| call.upgrade().is_some_and(fits))?;
-        let call = orphans.swap_remove(at).upgrade()?;
-        call.state.compare_exchange(ABANDONED, WANTED, SeqCst, SeqCst).is_ok().then_some(call)
+        orphans.retain(|wait| wait.upgrade().is_some_and(|wait| !wait.descriptor.is_inherited()));
+        let fits = |wait: Arc<Wait>| wait.file == file && wait.shared == shared;
+        let at = orphans.iter().position(|wait| wait.upgrade().is_some_and(fits))?;
+        let wait = orphans.swap_remove(at).upgrade()?;
+        wait.state.compare_exchange(ABANDONED, WANTED, SeqCst, SeqCst).is_ok().then_some(wait)
     })
 }
 
-impl Call {
+impl Wait {
     fn run(&self) {
         let operation =
             if self.shared { FlockOperation::LockShared } else { FlockOperation::LockExclusive };

@@ -18,7 +18,7 @@ pub use file::LockFile;
 use rustix::fs::FlockOperation;
 use rustix::io::Errno;
 
-use self::file::{Open, Standing};
+use self::file::{FileState, Open};
 use self::helper::Helper;
 
 /// The holders of a deleted file wake nobody, so they are polled for.
@@ -123,14 +123,14 @@ impl Ticket {
                 }
                 Err(errno) => return Err(fail!(Unavailable, "flock failed: {errno}")),
             }
-            let standing = self.file.settle(open);
-            if matches!(standing, Ok(Standing::Sole)) {
+            let state = self.file.mark_locked(open);
+            if matches!(state, Ok(FileState::Current)) {
                 self.granted = true;
                 return Ok(Attempt::Granted);
             }
             open.unlock();
-            match standing? {
-                Standing::Replaced => self.open = None,
+            match state? {
+                FileState::Replaced => self.open = None,
                 _ => break,
             }
         }

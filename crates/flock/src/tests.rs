@@ -14,7 +14,7 @@ fn a_release_ends_the_sleep_of_a_timed_waiter() {
     let Ok(Entry::Queued(mut ticket)) = entry else { panic!("the file is free") };
     assert!(!ticket.wait(Duration::from_millis(1)).unwrap());
 
-    let patience = Deadline::after(Duration::from_secs(30));
+    let deadline = Deadline::after(Duration::from_secs(30));
     let (waiter, holder) = (rustix::thread::gettid().as_raw_nonzero(), file.as_file());
     std::thread::scope(|scope| {
         scope.spawn(|| {
@@ -25,6 +25,6 @@ fn a_release_ends_the_sleep_of_a_timed_waiter() {
             }
             holder.unlock().unwrap();
         });
-        assert!(ticket.wait(Duration::from_secs(30)).unwrap() && !patience.has_passed());
+        assert!(ticket.wait(Duration::from_secs(30)).unwrap() && !deadline.has_passed());
     });
 }

@@ -18,7 +18,7 @@ type Result<T> = std::result::Result<T, Failure>;
 
 /// Whoever locks this byte may set the file up. The bytes below it are the table's members'.
 const SET_UP_BYTE: u64 = 4096;
-const SET_UP_PATIENCE: Duration = Duration::from_millis(20);
+const SET_UP_TIMEOUT: Duration = Duration::from_millis(20);
 
 pub const DAMAGED: &str = "it is damaged. Delete it, and Baton makes a new one";
 
@@ -207,7 +207,7 @@ impl SharedFile<'_> {
             |kind| range_lock::set(locks, kind, SET_UP_BYTE).map_err(|cause| self.unusable(cause));
         let start = Instant::now();
         while !lock(Set::Write)? {
-            if start.elapsed() >= SET_UP_PATIENCE {
+            if start.elapsed() >= SET_UP_TIMEOUT {
                 return Err(Failure::Passing(format!(
                     "another process is still setting up {}",
                     quote_path(self.path)

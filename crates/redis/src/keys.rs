@@ -66,7 +66,7 @@ impl Keys {
     pub fn new(prefix: &[u8], claims: &[Claim], is_cluster: bool) -> Result<Self> {
         let locks: Vec<_> =
             claims.iter().map(|claim| escape(&[prefix, &claim.name].concat())).collect();
-        if let Some(keys) = Self::of_sole_index(prefix, is_cluster) {
+        if let Some(keys) = Self::of_single_index(prefix, is_cluster) {
             return Ok(Self { locks, ..keys });
         }
         if prefix.contains(&b'{') {
@@ -86,7 +86,7 @@ impl Keys {
     }
 
     /// The prefix's index, unless it has one for each slot.
-    pub fn of_sole_index(prefix: &[u8], is_cluster: bool) -> Option<Self> {
+    pub fn of_single_index(prefix: &[u8], is_cluster: bool) -> Option<Self> {
         let index = index(prefix, "");
         let slot = if is_cluster { hash_tag(prefix).map(|_| slot_of(&index))? } else { 0 };
         Some(Self { slot, index, locks: Vec::new() })

@@ -51,6 +51,6 @@ impl Keyspace {
         let client = self.server.client();
         // A connection that the server has closed would otherwise pass for a lost reply.
         client.node(call.keys.slot).inspect(|node| node.connection.catch_up());
-        Ok(client.run(call, client.allowance())?.value)
+        Ok(client.run(call, client.io_deadline())?.value)
     }
 }

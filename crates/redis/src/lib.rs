@@ -46,7 +46,7 @@ pub const TTL: RangeInclusive<f64> = 0.01..=315_360_000.0;
 /// Lua passes a request's entries to one command, and takes at most 8,000 arguments.
 const MOST_CLAIMS: usize = 1000;
 /// Naming the holder in a timeout's message is not worth a longer wait.
-const INSPECT_PATIENCE: Duration = Duration::from_millis(250);
+const INSPECT_TIMEOUT: Duration = Duration::from_millis(250);
 
 /// The names under one prefix on one Redis, and the terms on which they are asked for.
 #[derive(Clone)]
@@ -71,12 +71,12 @@ impl Keyspace {
     }
 
     fn keys_of(&self, claim: &Claim) -> Result<Keys> {
-        self.keys(std::slice::from_ref(claim), self.server.client().allowance())
+        self.keys(std::slice::from_ref(claim), self.server.client().io_deadline())
     }
 
     fn database(&self) -> Result<(String, u32)> {
         let client = self.server.client();
-        let (deadline, database) = (client.allowance(), client.endpoint.database);
+        let (deadline, database) = (client.io_deadline(), client.endpoint.database);
         Ok((client.topology(deadline)?.identity.clone(), database))
     }
 }
@@ -115,7 +115,7 @@ impl Backend for Keyspace {
     }
 
     fn inspect(&self, claims: &[Claim]) -> Option<Obstacle> {
-        let deadline = Deadline::after(INSPECT_PATIENCE);
+        let deadline = Deadline::after(INSPECT_TIMEOUT);
         let keys = Arc::new(self.keys(claims, deadline).ok()?);
         let mut call = Call::new(Command::Inspect, &keys, Token::default())
             .with(script::claim_arguments(claims));

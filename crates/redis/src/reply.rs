@@ -61,7 +61,7 @@ impl Answer {
         let mut dead_holders = Vec::new();
         for dead in read::<Vec<Value>>(next())? {
             let mut next = fields(dead)?;
-            let (class, name, fate) = (Class::Redis, read(next())?, "whose lease ran out");
+            let (class, name, fate) = (Class::Redis, read(next())?, "whose TTL ran out");
             let holder = |process| DeadHolder { class, name, process, fate };
             dead_holders.extend(parse_process(next())?.map(holder));
         }

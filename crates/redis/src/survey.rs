@@ -40,8 +40,8 @@ impl Keyspace {
     /// Those that keys under the prefix can be on.
     pub fn primaries(&self) -> Result<Vec<Primary>> {
         let client = self.server.client();
-        let is_cluster = client.topology(client.allowance())?.is_cluster;
-        let indexes = match Keys::of_sole_index(&self.prefix, is_cluster) {
+        let is_cluster = client.topology(client.io_deadline())?.is_cluster;
+        let indexes = match Keys::of_single_index(&self.prefix, is_cluster) {
             Some(keys) => vec![keys],
             None => {
                 let first = |slots: Vec<u16>| Keys::of_slot_index(&self.prefix, slots[0]);
@@ -67,9 +67,9 @@ impl Keyspace {
     /// Without a hash tag a Cluster has an index for each slot in use. Asking for each by name
     /// takes the same time however many other keys there are.
     fn survey_all(&self) -> Result<Vec<Party>> {
-        let deadline = self.server.client().allowance();
+        let deadline = self.server.client().io_deadline();
         let is_cluster = self.server.client().topology(deadline)?.is_cluster;
-        let mut indexes = Vec::from_iter(Keys::of_sole_index(&self.prefix, is_cluster));
+        let mut indexes = Vec::from_iter(Keys::of_single_index(&self.prefix, is_cluster));
         for slots in if indexes.is_empty() { self.slots_by_primary()? } else { Vec::new() } {
             for slots in slots.chunks(512) {
                 let candidates =
@@ -94,7 +94,7 @@ impl Keyspace {
 
     fn slots_by_primary(&self) -> Result<Vec<Vec<u16>>> {
         let client = self.server.client();
-        let deadline = client.allowance();
+        let deadline = client.io_deadline();
         let topology = client.topology(deadline)?;
         let mut seen = HashSet::new();
         let slots_of =
@@ -115,7 +115,7 @@ impl Keyspace {
             while let Some(after) = cursor {
                 let mut call =
                     Call::new(Command::List, keys, Token::default()).with((section, name, after));
-                let deadline = client.allowance();
+                let deadline = client.io_deadline();
                 let reply = client.run(&mut call, deadline)?.value;
                 let page;
                 (cursor, page) = parse_page(reply).map_err(|failure| unavailable(&failure))?;
@@ -141,10 +141,10 @@ fn parse_page(reply: Value) -> Outcome<Page> {
         let claim = Claim::new(&name, Mode(read(next())?));
         let claim = Claim { wide: read(next())?, ..claim };
         let (is_holder, serial) = (read(next())?, read(next())?);
-        let lease = read::<Option<u64>>(next())?.map(Duration::from_millis);
+        let time_left = read::<Option<u64>>(next())?.map(Duration::from_millis);
         Ok((
             token,
-            Party { claim, is_holder, serial, lease, process: reply::parse_process(next())? },
+            Party { claim, is_holder, serial, time_left, process: reply::parse_process(next())? },
         ))
     };
     Ok((cursor, read::<Vec<Value>>(next())?.into_iter().map(parse).collect::<Outcome<_>>()?))

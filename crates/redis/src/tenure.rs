@@ -22,7 +22,7 @@ use super::script::{Call, Command, Token};
 
 const KEY_GONE: &str = "its key was deleted, or Redis lost it";
 const REPLACED: &str = "Redis lost it: the server has restarted, or another has taken its place";
-const EXPIRED: &str = "its lease ran out before Redis could renew it";
+const EXPIRED: &str = "its TTL ran out before Redis could renew it";
 const SHORTEST_MARGIN: Duration = Duration::from_millis(250);
 /// The least part of the margin that is kept for getting through again after a cut.
 const RECOVERY: Duration = Duration::from_millis(150);
@@ -64,10 +64,10 @@ pub(super) fn usual_margin(ttl: Duration) -> Duration {
     (ttl / 8).max(SHORTEST_MARGIN)
 }
 
-/// How much of `lease` is sure to be left. Allows for a server's clock that runs a little fast,
+/// How much of `ttl` is sure to be left. Allows for a server's clock that runs a little fast,
 /// and counts whole milliseconds.
-pub(super) fn surely_left(lease: Duration, sent: Instant) -> Duration {
-    (lease - lease / 100).saturating_sub(sent.elapsed() + Duration::from_millis(1))
+pub(super) fn surely_left(ttl: Duration, sent: Instant) -> Duration {
+    (ttl - ttl / 100).saturating_sub(sent.elapsed() + Duration::from_millis(1))
 }
 
 impl Tenure {
@@ -125,7 +125,7 @@ impl Tenure {
         if self.left(hold).is_zero() {
             EXPIRED.into()
         } else if by_server >= self.ttl + hold.margin {
-            format!("the clock of Redis jumped {} ahead, which ended its lease", show(step))
+            format!("the clock of Redis jumped {} ahead, which ended its TTL", show(step))
         } else if reply.node.identity != hold.latest.server {
             REPLACED.into()
         } else {

@@ -29,8 +29,8 @@ impl Redis {
             url: format!("unix://{}", socket.display()),
             _directory: directory,
         };
-        let patience = Deadline::after(Duration::from_secs(30));
-        while redis.connect().is_err() && !patience.has_passed() {
+        let deadline = Deadline::after(Duration::from_secs(30));
+        while redis.connect().is_err() && !deadline.has_passed() {
             std::thread::sleep(Duration::from_millis(5));
         }
         redis
@@ -136,7 +136,7 @@ impl Subject for Clients<'_> {
     }
 
     fn assert_empty(&mut self) {
-        let patience = Deadline::after(Duration::from_secs(1));
+        let deadline = Deadline::after(Duration::from_secs(1));
         let keys = || {
             redis::cmd("KEYS")
                 .arg("*")
@@ -145,7 +145,7 @@ impl Subject for Clients<'_> {
         };
         // The index outlasts its last request by a millisecond if its numbers are ahead of the clock.
         while !keys().is_empty() {
-            assert!(!patience.has_passed(), "left behind: {:?}", keys());
+            assert!(!deadline.has_passed(), "left behind: {:?}", keys());
         }
     }
 }

@@ -67,9 +67,9 @@ pub(super) enum Progress {
 impl Ticket {
     pub(super) fn enter(keyspace: &Keyspace, request: &Request) -> Result<Entry<Self>> {
         let client = keyspace.server.client();
-        let keys = keyspace.keys(request.claims, client.allowance())?;
+        let keys = keyspace.keys(request.claims, client.io_deadline())?;
         // Anew, since finding the servers may have meant waiting for them.
-        let deadline = client.allowance();
+        let deadline = client.io_deadline();
         if keyspace.lease_owner.is_none() {
             watchdog::start(client.server_id(keys.slot))?;
         }
@@ -265,12 +265,12 @@ impl Ticket {
         watchdog::release_later(&self.tenure);
     }
 
-    /// If Redis cannot be reached, the lease still stands. Once that has run out, it is worth
+    /// If Redis cannot be reached, the hold lasts for its TTL. Once that has run out, it is worth
     /// waiting for Sentinels to settle whether the primary still is one.
     fn renew(&self) {
         let (tenure, settled) = (&self.tenure, Deadline::after(topology::RECONNECTION));
         loop {
-            match tenure.client.run(&mut tenure.renewal(), tenure.client.allowance()) {
+            match tenure.client.run(&mut tenure.renewal(), tenure.client.io_deadline()) {
                 Ok(reply) => {
                     tenure.renewed(&reply);
                     return;
@@ -298,7 +298,7 @@ impl Ticket {
     fn release(&self) -> (Option<Reply>, bool) {
         let (client, mut call) = (&self.tenure.client, self.tenure.release(self.is_in_doubt));
         let reply =
-            if self.has_hung() { None } else { client.run(&mut call, client.allowance()).ok() };
+            if self.has_hung() { None } else { client.run(&mut call, client.io_deadline()).ok() };
         if reply.as_ref().is_none_or(|reply| reply.doubt.is_some()) {
             self.release_unseen();
         }
@@ -316,7 +316,7 @@ impl backend::Ticket for Ticket {
         let Waiting { heartbeat, next_beat, .. } = &self.waiting;
         let is_cut = heartbeat.as_ref().is_some_and(|(node, _)| !node.connection.is_open());
         if notice.is_some() || is_cut || next_beat.has_passed() {
-            self.waiting.outage = self.beat(self.tenure.client.allowance()).err();
+            self.waiting.outage = self.beat(self.tenure.client.io_deadline()).err();
             if self.waiting.outage.is_some() {
                 self.waiting.next_beat = Deadline::after(HEARTBEAT / 5);
             }

@@ -87,7 +87,7 @@ pub(super) struct Endpoint {
     pub database: u32,
     pub tls: Option<Tls>,
     /// The longest that one exchange with Redis may take, reconnecting included.
-    pub allowance: Duration,
+    pub io_timeout: Duration,
     pub replicas: Acknowledgement,
     /// Keys keep their TTL, and a server that may evict them is used all the same.
     pub allows_eviction: bool,
@@ -178,7 +178,7 @@ impl Endpoint {
             sentinel_credentials: Credentials::default(),
             database: 0,
             tls: matches!(transport, "rediss" | "tls").then(Tls::default),
-            allowance: Duration::from_secs(2),
+            io_timeout: Duration::from_secs(2),
             replicas: Acknowledgement::All,
             allows_eviction: false,
             is_proxy: false,
@@ -253,7 +253,7 @@ impl Endpoint {
             "timeout" => {
                 let seconds =
                     value.parse().ok().filter(|seconds| (0.01..=3600.0).contains(seconds));
-                self.allowance = Duration::from_secs_f64(
+                self.io_timeout = Duration::from_secs_f64(
                     seconds.ok_or_else(|| wants(name, "0.01 to 3600 seconds"))?,
                 );
             }

@@ -217,7 +217,7 @@ impl Watchdog {
         let wait = if release_until.is_some() { Duration::ZERO } else { ttl.min(LONGEST_WAIT) };
         let pace = Pace {
             // The next hold to end sets another pace.
-            deadline: Deadline::after(wait.max(client.endpoint.allowance).min(hold_ends.left())),
+            deadline: Deadline::after(wait.max(client.endpoint.io_timeout).min(hold_ends.left())),
             silence: client.silence().min(ttl / 4).max(RETRY_AFTER),
             hold_ends,
         };

@@ -39,7 +39,7 @@ impl Attachment {
     ) -> Result<Entry<Ticket>> {
         match &self.table {
             Some(table) if now < self.trusted_until => table.enter(request, fair, now),
-            _ => self.renew(settings)?.enter(request, fair, now),
+            _ => self.check_path(settings)?.enter(request, fair, now),
         }
     }
 
@@ -50,7 +50,7 @@ impl Attachment {
     }
 
     #[cold]
-    fn renew(&mut self, settings: &Settings) -> Result<&Rc<Table>> {
+    fn check_path(&mut self, settings: &Settings) -> Result<&Rc<Table>> {
         loop {
             let table = match self.table.take() {
                 Some(table) => table,
@@ -80,8 +80,8 @@ impl Attachment {
         }
     }
 
-    /// For a thread that holds nothing, and may be idle for long.
-    pub fn rest(&mut self) {
+    /// Takes the mark off the table, for a thread that holds nothing and may be idle for long.
+    pub fn go_idle(&mut self) {
         if let Some(table) = &self.table {
             self.trusted_until = 0;
             table.location.presence.unmark(Some(table.location.file));

@@ -9,7 +9,7 @@ use smallvec::{SmallVec, smallvec};
 
 use super::latch::Latched;
 use super::layout::{Id, flag, state};
-use super::{PATIENCE, Table};
+use super::{LATCH_TIMEOUT, Table};
 
 impl Latched<'_> {
     pub(super) fn member_of(&self, claim: Id) -> u32 {
@@ -42,7 +42,7 @@ impl Latched<'_> {
 impl Table {
     /// What a request for `claims` would wait behind, found by listing one for a moment.
     pub(super) fn inspect(&self, claims: &[Claim]) -> Option<Obstacle> {
-        let latched = self.latch(PATIENCE).ok()?;
+        let latched = self.latch(LATCH_TIMEOUT).ok()?;
         let records = self.records(&latched, claims.len()).ok()?;
         let request = Request {
             claims,

@@ -11,7 +11,7 @@ use os::machine::{self, futex};
 use smallvec::SmallVec;
 
 use super::Table;
-use super::layout::{Id, LatchedFields, bell};
+use super::layout::{Id, LatchedFields, wake_state};
 use super::mapping::Mapping;
 use super::members::NOBODY;
 use super::seal::Sealed;
@@ -22,21 +22,21 @@ const PROBE_EVERY: Duration = Duration::from_millis(2);
 /// The table, while this member has the latch.
 pub struct Latched<'a> {
     pub(super) table: &'a Table,
-    /// Woken after the latch is given up, lest they take the CPU from its holder.
+    /// Woken after the latch is given up, so that they do not take the CPU from its holder.
     to_wake: RefCell<SmallVec<[Id; 4]>>,
 }
 
 impl Table {
-    /// Fails with `Stalled` if a live member keeps the latch for all of `patience`, and with
+    /// Fails with `Stalled` if a live member keeps the latch for all of `timeout`, and with
     /// `Unavailable` if the table is damaged.
-    pub(super) fn latch(&self, patience: Duration) -> Result<Latched<'_>> {
+    pub(super) fn latch(&self, timeout: Duration) -> Result<Latched<'_>> {
         let fields = &self.map.header().latched.0;
         let take = || {
             self.map.is(&fields.latch, 0, Relaxed)
                 && self.map.exchange(&fields.latch, 0, self.me, AcqRel)
         };
         let from_the_dead =
-            !take() && !futex::spin_until(take) && self.await_latch(&fields.latch, patience)?;
+            !take() && !futex::spin_until(take) && self.await_latch(&fields.latch, timeout)?;
         let latched = Latched { table: self, to_wake: RefCell::default() };
         self.map.verify(self.map.wide_claims() < self.map.capacity());
         if from_the_dead && !self.map.is_damaged() {
@@ -45,7 +45,7 @@ impl Table {
         if self.map.is_damaged() {
             return Err(self.damaged());
         }
-        if fields.litter.load(Relaxed) != 0 && fields.litter.swap(0, Acquire) != 0 {
+        if fields.has_abandoned.load(Relaxed) != 0 && fields.has_abandoned.swap(0, Acquire) != 0 {
             latched.reap(|member| member == NOBODY);
         }
         Ok(latched)
@@ -53,8 +53,8 @@ impl Table {
 
     /// Returns whether the latch was taken from a dead member.
     #[cold]
-    fn await_latch(&self, latch: &Sealed, patience: Duration) -> Result<bool> {
-        let deadline = machine::now() + patience.as_nanos() as u64;
+    fn await_latch(&self, latch: &Sealed, timeout: Duration) -> Result<bool> {
+        let deadline = machine::now() + timeout.as_nanos() as u64;
         let swap = |from, to| self.map.exchange(latch, from, to | SLEEPERS, AcqRel);
         loop {
             // Whoever reads a member's id here must see that it has joined, or it looks dead.
@@ -86,8 +86,8 @@ impl Latched<'_> {
     }
 
     /// Makes the waiter `id` look at its request.
-    pub(super) fn ring(&self, id: Id) {
-        if self.record(id).bell.swap(bell::RUNG, SeqCst) == bell::ASLEEP {
+    pub(super) fn wake(&self, id: Id) {
+        if self.record(id).wake_state.swap(wake_state::NOTIFIED, SeqCst) == wake_state::ASLEEP {
             self.to_wake.borrow_mut().push(id);
         }
     }
@@ -110,7 +110,7 @@ impl Drop for Latched<'_> {
             futex::wake_one(&latch.0);
         }
         for &id in self.to_wake.borrow().iter() {
-            futex::wake_one(&self.record(id).bell);
+            futex::wake_one(&self.record(id).wake_state);
         }
     }
 }

@@ -64,8 +64,8 @@ pub struct Header {
 pub struct LatchedFields {
     /// 0, or the member that may change the table, with the top bit set if others sleep on it.
     pub latch: Sealed,
-    /// Set, without the latch, by a member that left a record to `NOBODY`.
-    pub litter: AtomicU64,
+    /// Set, without the latch, by a member that abandoned a record to `NOBODY`.
+    pub has_abandoned: AtomicU64,
     /// The first free record; the others follow through `next`.
     pub free: Sealed,
     /// The highest record that was ever handed out.
@@ -120,18 +120,18 @@ pub mod flag {
     /// The owner may hold other locks.
     pub const NESTED: u32 = 2;
     /// Nobody may overtake this waiter.
-    pub const INSISTS: u32 = 4;
+    pub const FAIR: u32 = 4;
     /// This waiter is far back and rarely looks; it must be told when it nears the front.
-    pub const DOZES: u32 = 8;
+    pub const FAR_BACK: u32 = 8;
     /// With `NESTED`: the wait blocks every owner of the member.
     pub const BLOCKS: u32 = 16;
 }
 
-/// The values of [`Record::bell`].
-pub mod bell {
+/// The values of [`Record::wake_state`].
+pub mod wake_state {
     pub const AWAKE: u64 = 0;
     pub const ASLEEP: u64 = 1;
-    pub const RUNG: u64 = 2;
+    pub const NOTIFIED: u64 = 2;
 }
 
 /// One claim. The first of a request is its *leader*, and stands for the request.
@@ -158,7 +158,7 @@ pub struct Record {
     /// When the waiter was woken to take a free lock, or 0.
     pub woken: AtomicU64,
     /// The futex that the waiter sleeps on.
-    pub bell: AtomicU64,
+    pub wake_state: AtomicU64,
 }
 
 /// The parts of a record that searches need not read.

@@ -50,7 +50,7 @@ pub const ABILITIES: Abilities =
     Abilities { class: Class::Local, shared: true, wide: true, permits: true, queue: true };
 
 /// How long one try waits for the latch.
-const PATIENCE: Duration = Duration::from_millis(20);
+const LATCH_TIMEOUT: Duration = Duration::from_millis(20);
 /// How often, in nanoseconds, a member that wide claims slow down checks that they are alive.
 const CHECK_WIDE_EVERY: u64 = 1_000_000_000;
 /// How many records a member keeps for the fast path.
@@ -87,7 +87,7 @@ impl Table {
             spares: RefCell::default(),
             check_wide_at: Cell::new(0),
         };
-        table.succeed(predecessor)?;
+        table.take_over_slot(predecessor)?;
         Ok(Rc::new(table))
     }
 
@@ -116,7 +116,7 @@ impl Table {
         let wide_claims = &self.map.header().wide_claims.0;
         let is_taken = self.map.is(wide_claims, 0, Relaxed)
             && ((is_open && self.map.exchange(gate, 0, id, SeqCst))
-                || (spin && self.outwait(gate, id)));
+                || (spin && self.spin_for_gate(gate, id)));
         if !is_taken {
             self.keep(id);
             return None;
@@ -155,7 +155,7 @@ impl Table {
 
     /// Takes `gate` after a holder that came the same way, if that is soon and no queue forms.
     #[inline(never)]
-    fn outwait(&self, gate: &Sealed, id: Id) -> bool {
+    fn spin_for_gate(&self, gate: &Sealed, id: Id) -> bool {
         let mut taken = false;
         futex::spin_until(|| {
             let seen = self.map.read(gate);
@@ -173,8 +173,8 @@ impl Table {
         now: u64,
     ) -> Result<Entry<Ticket>> {
         let is_plain = matches!(request.claims, [Claim { wide: false, mode: Mode::EXCLUSIVE, .. }]);
-        let insists = fair || !is_plain;
-        let latched = self.latch(PATIENCE)?;
+        let is_fair = fair || !is_plain;
+        let latched = self.latch(LATCH_TIMEOUT)?;
         if now >= self.check_wide_at.get() && self.map.wide_claims() != 0 {
             self.check_wide_at.set(now + CHECK_WIDE_EVERY);
             latched.reap_wide();
@@ -183,10 +183,10 @@ impl Table {
         for (&id, claim) in records.iter().zip(request.claims) {
             self.fill(id, claim, request, now);
         }
-        if !insists && latched.overtake(records[0]) {
+        if !is_fair && latched.overtake(records[0]) {
             return Ok(Entry::Granted(Ticket::new(self, records[0])));
         }
-        let id = latched.enqueue(&records, insists);
+        let id = latched.enqueue(&records, is_fair);
         let full = || {
             request
                 .claims
@@ -207,12 +207,12 @@ impl Table {
             };
             let full = if request.queue { full() } else { None };
             if request.queue && full.is_none() {
-                if insists {
+                if is_fair {
                     latched.protect_turn(id);
                 }
                 return Ok(Entry::Queued(Ticket::queued(self, id, latched.note_place(id))));
             }
-            // Nobody is turned away because of the dead.
+            // Before a refusal, make sure that the blockers and the waiters are alive.
             let mut suspects = latched.suspects(obstacle);
             let dead = suspects.drain(..).find(|&member| !self.is_alive(member)).or_else(|| {
                 let lane = latched.own_lane(*full?.1);
@@ -278,10 +278,10 @@ impl Table {
 
     #[inline(never)]
     fn leave_listed(&self, id: Id, is_listed: bool) {
-        let Ok(latched) = self.latch(PATIENCE) else {
-            // The next to get the latch will reap it.
+        let Ok(latched) = self.latch(LATCH_TIMEOUT) else {
+            // The record is abandoned: whoever gets the latch next ends it as a dead member's.
             self.map.write_with(&self.map.record(id).member, NOBODY, SeqCst);
-            self.map.header().latched.0.litter.store(1, SeqCst);
+            self.map.header().latched.0.has_abandoned.store(1, SeqCst);
             return;
         };
         if is_listed {

@@ -49,9 +49,10 @@ pub fn is_alive(mapping: &Mapping, locks: &PrivateFd, id: u32) -> bool {
 }
 
 impl Table {
-    /// Reaps the slot's last member, while the slot still tells who that was, and then signs it.
-    pub(super) fn succeed(&self, predecessor: u32) -> crate::Result<()> {
-        self.latch(super::PATIENCE)?.reap(|member| member == predecessor);
+    /// Reaps the slot's last member, while the slot still tells who that was, and then writes
+    /// this process's pid and host there.
+    pub(super) fn take_over_slot(&self, predecessor: u32) -> crate::Result<()> {
+        self.latch(super::LATCH_TIMEOUT)?.reap(|member| member == predecessor);
         self.map.member(self.me).pid.store(std::process::id().into(), Relaxed);
         self.map.member(self.me).host.store(&os::host_name());
         Ok(())

@@ -8,7 +8,7 @@ use os::machine::{self, fence};
 use smallvec::SmallVec;
 
 use super::latch::Latched;
-use super::layout::{CLOSED, Id, bell, flag, state};
+use super::layout::{CLOSED, Id, flag, state, wake_state};
 use super::rule::Lane;
 
 /// For this many nanoseconds, running processes may overtake a waiter that is waking.
@@ -18,7 +18,7 @@ pub const FRONT: usize = 16;
 
 impl Latched<'_> {
     /// Lists this member's filled `records` as one waiting request, and returns its leader.
-    pub(super) fn enqueue(&self, records: &[Id], insists: bool) -> Id {
+    pub(super) fn enqueue(&self, records: &[Id], is_fair: bool) -> Id {
         let leader = records[0];
         let arrival = self.read_long(&self.fields().last_arrival).wrapping_add(1);
         self.write_long(&self.fields().last_arrival, arrival);
@@ -31,8 +31,8 @@ impl Latched<'_> {
             self.write(&record.sibling, records.get(at + 1).copied().unwrap_or(0));
             self.write_long(&record.arrival, arrival);
             record.woken.store(0, Relaxed);
-            record.bell.store(bell::AWAKE, Relaxed);
-            self.set(id, flag::INSISTS, insists);
+            record.wake_state.store(wake_state::AWAKE, Relaxed);
+            self.set(id, flag::FAIR, is_fair);
             if self.has(id, flag::WIDE) {
                 self.list_fast_holders_beneath(id);
             }
@@ -44,13 +44,13 @@ impl Latched<'_> {
         leader
     }
 
-    /// Overtaking the head of a queue overtakes all of it, so for a waiter that insists on its
-    /// turn, those ahead must insist too.
+    /// Overtaking the head of a queue overtakes all of it, so those ahead of a `FAIR` waiter must
+    /// be `FAIR` too.
     pub(super) fn protect_turn(&self, request: Id) {
         for claim in self.claims(request) {
             self.walk_back(&self.gate_of(claim).waiters, claim)
-                .take_while(|&id| !self.has(id, flag::INSISTS))
-                .for_each(|id| self.set(id, flag::INSISTS, true));
+                .take_while(|&id| !self.has(id, flag::FAIR))
+                .for_each(|id| self.set(id, flag::FAIR, true));
         }
     }
 
@@ -95,8 +95,9 @@ impl Latched<'_> {
         })
     }
 
+    /// Whether running processes may overtake this waiter.
     fn yields(&self, id: Id) -> bool {
-        !self.has(id, flag::INSISTS) && self.wide_claims() == 0
+        !self.has(id, flag::FAIR) && self.wide_claims() == 0
     }
 
     /// Returns false, having done nothing, if the table is damaged.
@@ -112,18 +113,19 @@ impl Latched<'_> {
             let gate = self.gate_of(claim);
             self.unlink(&gate.waiters, claim);
             self.append(&gate.word, claim);
-            self.rouse_front(claim);
+            self.wake_front(claim);
         }
         true
     }
 
-    /// Two, so that the death of a holder is noticed even if one waiter died with it.
-    fn rouse_front(&self, claim: Id) {
+    /// Has the first waiters check on the holder often from now on. Two, so that its death is
+    /// noticed even if one waiter died with it.
+    fn wake_front(&self, claim: Id) {
         for id in self.in_lane(&self.own_lane(claim), state::WAITING).take(2) {
             let request = self.leader_of(id);
-            if self.has(request, flag::DOZES) {
-                self.set(request, flag::DOZES, false);
-                self.ring(request);
+            if self.has(request, flag::FAR_BACK) {
+                self.set(request, flag::FAR_BACK, false);
+                self.wake(request);
             }
         }
     }
@@ -152,7 +154,7 @@ impl Latched<'_> {
     }
 
     fn admit_around(&self, claim: Id) {
-        // Such a waiter blocks all the others, and takes the lock itself.
+        // A waiter that was just woken blocks all the others, and takes the lock itself.
         if self.waking_head(claim).is_some() {
             return;
         }
@@ -160,7 +162,7 @@ impl Latched<'_> {
             self.admit_lane(lane);
             Continue::<()>(())
         });
-        self.rouse_front(claim);
+        self.wake_front(claim);
         if self.has(claim, flag::WIDE) {
             for id in self.beneath(claim, state::WAITING) {
                 self.offer(self.leader_of(id));
@@ -182,17 +184,17 @@ impl Latched<'_> {
                 request == id && self.read(&record.sibling) == 0 && !self.has(id, flag::WIDE);
             match self.offer(request) {
                 true if is_exclusive => return,
-                false if is_exclusive || is_alone => return self.rouse_passers(lane),
+                false if is_exclusive || is_alone => return self.wake_passers(lane),
                 _ => {}
             }
         }
     }
 
     /// Waiters that only other waiters block find out for themselves whether they may pass.
-    fn rouse_passers(&self, lane: &Lane) {
+    fn wake_passers(&self, lane: &Lane) {
         for request in self.in_lane(lane, state::WAITING).take(FRONT).map(|id| self.leader_of(id)) {
             if self.has(request, flag::NESTED) && self.first_blocker(request, &|_| true).is_none() {
-                self.ring(request);
+                self.wake(request);
             }
         }
     }
@@ -209,14 +211,14 @@ impl Latched<'_> {
             let now = machine::now();
             if woken.load(Relaxed) == 0 {
                 woken.store(now, Relaxed);
-                self.ring(request);
+                self.wake(request);
             }
             if now.wrapping_sub(woken.load(Relaxed)) < OVERTAKING {
                 return true;
             }
         }
         let granted = self.grant(request);
-        self.ring(request);
+        self.wake(request);
         granted
     }
 }

@@ -90,7 +90,7 @@ impl Latched<'_> {
         for (id, _) in listed {
             if self.state(id) == state::WAITING {
                 self.offer(id);
-                self.ring(id);
+                self.wake(id);
             }
         }
     }

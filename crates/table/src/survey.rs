@@ -23,7 +23,7 @@ pub fn survey(path: &Path, wanted: Option<&Claim>) -> Result<Vec<Party>> {
         *verdicts.entry(member).or_insert_with(|| members::is_alive(&map, &mapped.locks, member))
     };
     let parties = map.ids().filter_map(|id| {
-        let (leader, is_holder, serial) = map.standing(id)?;
+        let (leader, is_holder, serial) = map.listed_as(id)?;
         let record = map.record(id);
         let claim = Claim {
             wide: map.has(id, flag::WIDE),
@@ -34,8 +34,14 @@ pub fn survey(path: &Path, wanted: Option<&Claim>) -> Result<Vec<Party>> {
             .then(|| map.process(leader))?;
         // The record may have been used for another claim meanwhile.
         let is_whole = claim.hash as u32 == map.read_with(&record.hash, Acquire)
-            && map.standing(id) == Some((leader, is_holder, serial));
-        is_whole.then_some(Party { claim, is_holder, process: Some(process), lease: None, serial })
+            && map.listed_as(id) == Some((leader, is_holder, serial));
+        is_whole.then_some(Party {
+            claim,
+            is_holder,
+            process: Some(process),
+            time_left: None,
+            serial,
+        })
     });
     let parties = parties.collect();
     if map.is_damaged() { Err(super::file(path).damaged().into()) } else { Ok(parties) }
@@ -43,7 +49,7 @@ pub fn survey(path: &Path, wanted: Option<&Claim>) -> Result<Vec<Party>> {
 
 impl Mapping {
     /// For a claim that is held or waiting: its leader, whether it is held, and its serial.
-    fn standing(&self, id: Id) -> Option<(Id, bool, u64)> {
+    fn listed_as(&self, id: Id) -> Option<(Id, bool, u64)> {
         let leader = if self.state(id) == state::FOLLOWER { self.leader_of(id) } else { id };
         let request = self.record(leader);
         match self.read_with(&request.state, Acquire) {

@@ -1,6 +1,6 @@
 //! One request's wait and hold.
 //!
-//! A waiter sleeps on its own bell. Nothing rings when a process dies, so it also wakes now and
+//! A waiter sleeps on its own futex. Nobody wakes it when a process dies, so it also wakes now and
 //! then to *look*: whether it can be granted, whether its blocker lives, whether it is deadlocked.
 
 use std::rc::Rc;
@@ -12,9 +12,9 @@ use contract::error::{Error, Kind, Result};
 use os::machine::{self, futex};
 
 use super::latch::Latched;
-use super::layout::{CLOSING, Id, bell, flag, state};
+use super::layout::{CLOSING, Id, flag, state, wake_state};
 use super::queue::FRONT;
-use super::{PATIENCE, Table};
+use super::{LATCH_TIMEOUT, Table};
 
 const MILLISECOND: u64 = 1_000_000;
 const LOOK_IN_FRONT: u64 = 8 * MILLISECOND;
@@ -32,18 +32,18 @@ pub struct Ticket {
 }
 
 struct Waiting {
-    /// Only the next in line gains by spinning.
+    /// Whether to spin before the next sleep, which pays only for the next in line.
     spins: bool,
     look_at: u64,
     search_at: u64,
 }
 
 impl Latched<'_> {
-    /// How many wait ahead of `request`, up to `FRONT`. From there on it is noted as dozing.
+    /// How many wait ahead of `request`, up to `FRONT`. From there on it is marked `FAR_BACK`.
     pub(super) fn note_place(&self, request: Id) -> usize {
         let ahead = |claim| self.walk_back(&self.gate_of(claim).waiters, claim).take(FRONT).count();
         let place = self.claims(request).map(ahead).min().unwrap_or(0);
-        self.set(request, flag::DOZES, place == FRONT);
+        self.set(request, flag::FAR_BACK, place == FRONT);
         place
     }
 }
@@ -100,7 +100,7 @@ impl Ticket {
         let record = table.map.record(*id);
         let mut dead = None;
         loop {
-            let latched = match table.latch(PATIENCE) {
+            let latched = match table.latch(LATCH_TIMEOUT) {
                 Err(error) if error.kind() == Kind::Stalled => return Ok(false),
                 other => other?,
             };
@@ -118,8 +118,9 @@ impl Ticket {
                 return if latched.grant(*id) { Ok(true) } else { Err(table.damaged()) };
             };
             if record.woken.load(Relaxed) != 0 {
-                // Woken in vain once; the next release hands the lock over.
-                latched.set(*id, flag::INSISTS, true);
+                // It was woken to take the free lock, but another process got there first. As
+                // `FAIR` it cannot be overtaken again: the next release grants it the lock.
+                latched.set(*id, flag::FAIR, true);
                 waiting.spins = true;
             }
             if latched.has(*id, flag::NESTED) && machine::now() >= waiting.search_at {
@@ -147,19 +148,20 @@ impl Ticket {
 impl backend::Ticket for Ticket {
     fn wait(&mut self, limit: Duration) -> Result<bool> {
         let Some(waiting) = &mut self.waiting else { return Ok(true) };
-        let word = &self.table.map.record(self.id).bell;
+        let word = &self.table.map.record(self.id).wake_state;
         let look_at = waiting.look_at;
         let sleep = limit.min(Duration::from_nanos(look_at.saturating_sub(machine::now())));
         if !sleep.is_zero() && std::mem::take(&mut waiting.spins) {
-            futex::spin_until(|| word.load(Relaxed) == bell::RUNG);
+            futex::spin_until(|| word.load(Relaxed) == wake_state::NOTIFIED);
         }
         if !sleep.is_zero()
-            && word.compare_exchange(bell::AWAKE, bell::ASLEEP, SeqCst, SeqCst).is_ok()
+            && word.compare_exchange(wake_state::AWAKE, wake_state::ASLEEP, SeqCst, SeqCst).is_ok()
         {
-            futex::wait(word, bell::ASLEEP as u32, sleep);
+            futex::wait(word, wake_state::ASLEEP as u32, sleep);
         }
-        let rung = word.swap(bell::AWAKE, SeqCst) == bell::RUNG;
-        Ok(self.is_listed_as_held() || ((rung || machine::now() >= look_at) && self.look(false)?))
+        let is_notified = word.swap(wake_state::AWAKE, SeqCst) == wake_state::NOTIFIED;
+        Ok(self.is_listed_as_held()
+            || ((is_notified || machine::now() >= look_at) && self.look(false)?))
     }
 
     fn last_look(&mut self) -> Result<bool> {

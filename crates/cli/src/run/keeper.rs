@@ -1,7 +1,7 @@
 //! The process that holds the lock and watches over the program.
 //!
 //! The lock has a thread of its own, since a call to Redis can hang. The main thread only reacts
-//! to events, and kills the program if the lease nears its end without news of a renewal.
+//! to events, and kills the program if the hold nears its end without news of a renewal.
 
 use std::ffi::OsString;
 use std::io::{self, ErrorKind, PipeReader};
@@ -23,7 +23,7 @@ use crate::target::Target;
 
 /// From the front: the terminal's interrupt, which only matters before the program has started.
 pub const STOP_WAITING: Signal = Signal::SIGURG;
-/// The program is killed this long before the lease could end.
+/// The program is killed this long before the hold could end.
 const MARGIN: Duration = Duration::from_millis(150);
 
 enum Event {

@@ -5,7 +5,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use super::sheet::Row;
+use super::stats_file::Row;
 
 /// For each pattern and kind, the host raises this many at once, and then one in each interval.
 const BURST: u64 = 10;

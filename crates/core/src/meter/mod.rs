@@ -6,8 +6,8 @@
 
 mod alert;
 mod pattern;
-mod sheet;
 mod statistics;
+mod stats_file;
 
 use std::time::Duration;
 
@@ -16,18 +16,18 @@ use contract::dead_holders::{self, DeadHolder};
 use contract::error::{Error, Kind, Result, quote};
 use contract::settings::Settings;
 use contract::time::show;
-pub use sheet::{Counter, Sheet};
 pub use statistics::{Histogram, Statistics};
+pub use stats_file::{Counter, StatsFile};
 
 use self::alert::Alerts;
-use self::sheet::{SHARDS, Shard};
+use self::stats_file::{SHARDS, Shard};
 use crate::lock::Part;
 
 /// This many holds in each tick are timed, and then one in this many.
 const TIMED: u32 = 64;
 /// In nanoseconds: holds that look longer than this on the coarse clock are longer than a tick.
 const LONG_HOLD: u64 = 10_000_000;
-const CHECK_SHEET_EVERY: u64 = 1_000_000_000;
+const CHECK_FILE_EVERY: u64 = 1_000_000_000;
 
 /// When a wait or a hold began.
 #[derive(Clone, Copy)]
@@ -44,9 +44,10 @@ impl Stamp {
 
 #[derive(Default)]
 pub(crate) struct Meter {
-    sheet: Option<Sheet>,
-    edition: u32,
-    check_sheet_at: u64,
+    file: Option<StatsFile>,
+    /// Grows with each file that is attached, so that a row cached for an earlier one is not used.
+    generation: u32,
+    check_file_at: u64,
     shard: usize,
     tick: u64,
     in_tick: u32,
@@ -67,7 +68,7 @@ struct Batch {
 impl Meter {
     /// A child starts without its parent's batch and alerts.
     pub fn forget_parent(&mut self) {
-        *self = Self { edition: self.edition, ..Self::default() };
+        *self = Self { generation: self.generation, ..Self::default() };
         dead_holders::take();
     }
 
@@ -92,7 +93,7 @@ impl Meter {
     #[inline]
     fn joins_batch(&mut self, part: &Part) -> bool {
         part.claims.len() == 1
-            && (part.row.get() == (self.edition, self.batch.row) || self.switch_batch(part))
+            && (part.row.get() == (self.generation, self.batch.row) || self.switch_batch(part))
     }
 
     #[inline(never)]
@@ -187,7 +188,7 @@ impl Meter {
     pub fn count_dead_holders(&mut self, settings: &Settings) {
         for DeadHolder { class, name, process: holder, fate } in dead_holders::take() {
             self.attach(settings);
-            let row = self.sheet.as_ref().map(|sheet| &sheet.rows()[sheet.row_for(class, &name)]);
+            let row = self.file.as_ref().map(|file| &file.rows()[file.row_for(class, &name)]);
             row.inspect(|row| row.shards[self.shard].count(Counter::Recoveries, 1));
             let message = format!("Took {} back from {holder}, {fate}.", quote(&name));
             let hash = contract::claim::hash_name(&name);
@@ -200,8 +201,8 @@ impl Meter {
 
     pub fn flush(&mut self) {
         let Batch { row, acquisitions, releases } = self.batch;
-        if let Some(sheet) = self.sheet.as_ref().filter(|_| acquisitions | releases != 0) {
-            let shard = &sheet.rows()[row as usize].shards[self.shard];
+        if let Some(file) = self.file.as_ref().filter(|_| acquisitions | releases != 0) {
+            let shard = &file.rows()[row as usize].shards[self.shard];
             shard.count(Counter::Acquisitions, acquisitions);
             shard.hold.record(self.sample, releases);
             self.batch = Batch { row, ..Batch::default() };
@@ -216,29 +217,30 @@ impl Meter {
     /// Locks work without statistics, so a failure is only tried again later.
     fn attach(&mut self, settings: &Settings) {
         let now = os::coarse_now();
-        if now < self.check_sheet_at {
+        if now < self.check_file_at {
             return;
         }
-        self.check_sheet_at = now + CHECK_SHEET_EVERY;
-        if self.sheet.as_ref().is_some_and(Sheet::is_current) {
+        self.check_file_at = now + CHECK_FILE_EVERY;
+        if self.file.as_ref().is_some_and(StatsFile::is_current) {
             return;
         }
         // Each try waits a little for another process that is making the file.
-        let is_settled = |attached: &Result<Sheet>| {
+        let is_final = |attached: &Result<StatsFile>| {
             attached.as_ref().err().is_none_or(|it| it.kind() != Kind::Stalled)
         };
         let attached =
-            (0..10).map(|_| Sheet::attach(settings)).find(is_settled).and_then(Result::ok);
-        (self.sheet, self.batch, self.edition) = (attached, Batch::default(), self.edition + 1);
+            (0..10).map(|_| StatsFile::attach(settings)).find(is_final).and_then(Result::ok);
+        (self.file, self.batch, self.generation) =
+            (attached, Batch::default(), self.generation + 1);
         self.shard = os::random() as usize % SHARDS;
     }
 
     fn rows<'a>(&'a self, part: &'a Part) -> impl Iterator<Item = usize> {
-        self.sheet.iter().flat_map(move |sheet| {
+        self.file.iter().flat_map(move |file| {
             part.claims.iter().enumerate().map(move |(at, claim)| {
-                let find = || sheet.row_for(part.place.abilities().class, part.subject(claim));
-                if at == 0 && part.row.get().0 != self.edition {
-                    part.row.set((self.edition, find() as u32));
+                let find = || file.row_for(part.place.abilities().class, part.subject(claim));
+                if at == 0 && part.row.get().0 != self.generation {
+                    part.row.set((self.generation, find() as u32));
                 }
                 if at == 0 { part.row.get().1 as usize } else { find() }
             })
@@ -246,8 +248,8 @@ impl Meter {
     }
 
     fn each_shard(&self, part: &Part, record: impl Fn(&Shard)) {
-        if let Some(sheet) = &self.sheet {
-            self.rows(part).for_each(|row| record(&sheet.rows()[row].shards[self.shard]));
+        if let Some(file) = &self.file {
+            self.rows(part).for_each(|row| record(&file.rows()[row].shards[self.shard]));
         }
     }
 
@@ -255,7 +257,6 @@ impl Meter {
         let (claim, row) = (&part.claims[0], self.rows(part).next());
         let alert =
             Alert { kind, name: part.subject(claim).into(), time, message, hash: claim.hash };
-        self.alerts
-            .raise(alert, self.sheet.as_ref().zip(row).map(|(sheet, row)| &sheet.rows()[row]));
+        self.alerts.raise(alert, self.file.as_ref().zip(row).map(|(file, row)| &file.rows()[row]));
     }
 }

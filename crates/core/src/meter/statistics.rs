@@ -1,10 +1,10 @@
-//! The statistics of one pattern, as read from the sheet.
+//! The statistics of one pattern, as read from the statistics file.
 
 use std::time::Duration;
 
 use contract::backend::Class;
 
-use super::sheet::{BUCKETS, Counter};
+use super::stats_file::{BUCKETS, Counter};
 
 #[derive(Debug, Clone)]
 pub struct Statistics {

@@ -18,7 +18,7 @@ impl Guard {
     /// Does nothing the second time. Fails with `Lost` if a hold ended before this.
     #[inline]
     pub fn release(self) -> Result<()> {
-        super::sole::release(self)
+        super::fast_path::release(self)
             .unwrap_or_else(|| Registry::with(|registry| registry.release(self)))
     }
 

@@ -4,11 +4,11 @@
 //! every hold that covers its claims. Both live here, not on any stack, so that they can be
 //! released by id however their stack ends.
 
+mod fast_path;
 mod guard;
 mod holds;
 mod reentry;
 mod siblings;
-mod sole;
 #[cfg(test)]
 mod tests;
 
@@ -20,13 +20,13 @@ use contract::backend::{Entry, Nesting, Request, Site, Ticket};
 use contract::error::{Error, Result, fail};
 use contract::party::Obstacle;
 use contract::settings::Settings;
+use fast_path::FastHold;
+pub(crate) use fast_path::take_fast;
 pub use guard::Guard;
 pub(crate) use holds::HoldId;
 use holds::{Hold, Holds};
 use slotmap::SlotMap;
 use smallvec::SmallVec;
-use sole::Sole;
-pub(crate) use sole::take_sole;
 
 use crate::lock::Part;
 use crate::meter::{Alert, Meter, Stamp};
@@ -48,7 +48,7 @@ pub fn end_request() {
             // No code is left to tell of a loss.
             let _ = registry.release(guard);
         }
-        registry.backends.table.rest();
+        registry.backends.table.go_idle();
         registry.count_dead_holders();
         registry.meter.flush();
     });
@@ -59,7 +59,7 @@ pub(crate) struct Registry {
     generation: u32,
     guards: SlotMap<Guard, SmallVec<[HoldId; 2]>>,
     holds: Holds,
-    sole: Option<Sole>,
+    fast_hold: Option<FastHold>,
     backends: Backends,
     pub meter: Meter,
 }
@@ -86,15 +86,15 @@ fn forked() -> Error {
 
 impl Registry {
     pub fn with<T>(work: impl FnOnce(&mut Self) -> T) -> T {
-        Self::with_sole(|registry| {
-            registry.list_sole();
+        Self::with_unlisted(|registry| {
+            registry.list_fast_hold();
             work(registry)
         })
     }
 
-    /// For work that knows of the sole hold.
+    /// As `with`, but leaves the hold of the fast path out of the lists.
     #[inline(always)]
-    fn with_sole<T>(work: impl FnOnce(&mut Self) -> T) -> T {
+    fn with_unlisted<T>(work: impl FnOnce(&mut Self) -> T) -> T {
         REGISTRY.with_borrow_mut(|registry| {
             if registry.generation != os::generation() {
                 registry.forget_parent();
@@ -108,7 +108,7 @@ impl Registry {
         self.generation = os::generation();
         self.guards.clear();
         self.holds.clear();
-        self.sole = None;
+        self.fast_hold = None;
         self.backends.table = Default::default();
         self.meter.forget_parent();
     }

@@ -155,7 +155,7 @@ fn one_place_named_twice_is_not_several_places() {
 #[test]
 fn only_the_first_hold_of_a_thread_stays_out_of_the_lists() {
     let (_directory, a, b) = (use_new_table(), lock("a"), lock("b"));
-    let has_sole = || Registry::with_sole(|registry| registry.sole.is_some());
+    let has_sole = || Registry::with_unlisted(|registry| registry.fast_hold.is_some());
     // This leaves the table attached, and a spare record.
     assert!(is_free(&a));
     let is_sole = |_| {

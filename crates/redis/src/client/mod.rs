@@ -1,4 +1,4 @@
-//! Getting script calls to the right primary, within the I/O allowance.
+//! Getting script calls to the right primary, within the I/O timeout.
 //!
 //! A thread and the watchdog use one client at the same time, and so the same connections.
 
@@ -72,19 +72,19 @@ impl Client {
         os::lock(&self.routes)
     }
 
-    pub fn allowance(&self) -> Deadline {
-        Deadline::after(self.endpoint.allowance)
+    pub fn io_deadline(&self) -> Deadline {
+        Deadline::after(self.endpoint.io_timeout)
     }
 
     /// How long a connection may owe a reply before another is tried.
     pub fn silence(&self) -> Duration {
-        self.endpoint.allowance / 2
+        self.endpoint.io_timeout / 2
     }
 
     /// What is known of the servers; connects if nothing is.
     pub fn topology(&self, deadline: Deadline) -> Result<Arc<Topology>> {
         let known = self.routes().topology.clone();
-        let discover = || persevere(deadline, || self.discover(deadline, self.silence()));
+        let discover = || with_retries(deadline, || self.discover(deadline, self.silence()));
         known.map_or_else(discover, Ok).map_err(|failure| unavailable(&failure))
     }
 
@@ -106,7 +106,7 @@ impl Client {
     /// Runs `call`, and tries again where that may help. Only a release succeeds with a doubt.
     pub fn run(&self, call: &mut Call, deadline: Deadline) -> Result<Reply> {
         let pace = Pace { deadline, silence: self.silence(), hold_ends: Deadline::NEVER };
-        let outcome = persevere(deadline, || {
+        let outcome = with_retries(deadline, || {
             let mut reply = self.attempt(std::slice::from_mut(call), pace)?.remove(0)?;
             match reply.doubt.take_if(|_| call.command != Command::Release) {
                 Some(doubt) => {
@@ -130,8 +130,8 @@ impl Client {
         slot: u16,
         work: impl Fn(&Node, Timeouts) -> Outcome<T>,
     ) -> Result<T> {
-        let deadline = self.allowance();
-        let outcome = persevere(deadline, || {
+        let deadline = self.io_deadline();
+        let outcome = with_retries(deadline, || {
             let node = self.route(slot, deadline, self.silence())?;
             work(&node, Timeouts::until(deadline)).map_err(|failure| self.blame(&node, failure))
         });
@@ -188,7 +188,7 @@ impl Client {
             Duration::ZERO => Duration::MAX,
             left => (left / 4).max(needed).max(SHORTEST_CONNECT),
         };
-        Deadline::after(hurried.min(self.endpoint.allowance).min(deadline.left()))
+        Deadline::after(hurried.min(self.endpoint.io_timeout).min(deadline.left()))
     }
 
     fn follow(
@@ -231,7 +231,7 @@ impl Client {
 }
 
 /// Tries again after a broken connection, and while the servers settle.
-fn persevere<T>(deadline: Deadline, mut attempt: impl FnMut() -> Outcome<T>) -> Outcome<T> {
+fn with_retries<T>(deadline: Deadline, mut attempt: impl FnMut() -> Outcome<T>) -> Outcome<T> {
     let (mut broken, mut pauses, mut unsettled) = (0, 0, None);
     loop {
         let failure = match attempt() {

@@ -32,7 +32,7 @@ end
 
 -- An earlier copy of a call that takes nothing must take nothing either.
 local function refuse(reply)
-  if is_in_doubt then bury(own_token, serial) end
+  if is_in_doubt then leave_tombstone(own_token, serial) end
   return reply
 end
 
@@ -109,7 +109,7 @@ function commands.release()
     if value == own_token then delete(KEYS[at]) end
     if value == index then fit_shared_key({ key = KEYS[at], name = ARGV[ARGUMENTS + at - 2] }) end
   end
-  if is_in_doubt then bury(own_token, FOREVER) end
+  if is_in_doubt then leave_tombstone(own_token, FOREVER) end
   return request and 1 or 0
 end
 

@@ -41,7 +41,7 @@ local function offer(waiter)
 end
 
 -- Waiters that only other waiters block find out for themselves whether they may pass.
-local function rouse_passers(lane)
+local function wake_passers(lane)
   if not first('O') then return end
   local left = FRONT
   each(lane .. WAITERS, function(member)
@@ -61,7 +61,7 @@ local function admit_lane(lane)
     if not waiter or waiter.held then return false end
     if offer(waiter) then return mode == EXCLUSIVE end
     if mode == EXCLUSIVE or (#waiter.claims == 1 and not waiter.claims[1].wide) then
-      rouse_passers(lane)
+      wake_passers(lane)
       return true
     end
   end)

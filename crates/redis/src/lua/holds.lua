@@ -19,7 +19,7 @@ local function thread_of(owner)
 end
 
 -- Leaves a tombstone, which refuses the calls under `token` up to the one with `last_serial`.
-local function bury(token, last_serial)
+local function leave_tombstone(token, last_serial)
   if load(token) then erase(load(token)) end
   save({
     token = token, serial = last_serial, ended = true,
@@ -41,7 +41,7 @@ local function drop(request)
       end
     end
   end
-  if request.held and request.doubted then bury(request.token, request.serial) end
+  if request.held and request.doubted then leave_tombstone(request.token, request.serial) end
 end
 
 local function has_its_keys(holder)

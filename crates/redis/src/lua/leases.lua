@@ -22,7 +22,7 @@ end
 local function for_owner(name, owner, act)
   local has_it = value_held(name) == owner
   if has_it then act() end
-  if is_in_doubt then bury(own_token, serial) end
+  if is_in_doubt then leave_tombstone(own_token, serial) end
   return has_it and 1 or 0
 end
 

@@ -50,7 +50,7 @@ impl Node {
     /// Writes keys by way of the index, and looks for each by its own name.
     fn probe(&self, index: &[u8], timeouts: Timeouts) -> Outcome<bool> {
         let keys: Vec<_> = (0..PROBES).map(|_| keys::probe(index)).collect();
-        let life = self.endpoint.allowance.as_millis() as u64 * 2;
+        let life = self.endpoint.io_timeout.as_millis() as u64 * 2;
         let write = cmd("EVAL").arg((WRITE, 1 + PROBES, index, &keys, life)).take();
         read::<()>(self.connection.ask(write, timeouts)?)?;
         let finds: Vec<Cmd> =

@@ -134,9 +134,9 @@ fn damage_that_the_next_request_meets_is_refused() {
 fn damage_that_wipes_the_latch_admits_nobody_beside_its_holder() {
     let (_directory, settings) = settings();
     let [inside, table] = [(); 2].map(|()| Table::attach(&settings).unwrap());
-    let latched = inside.latch(PATIENCE).unwrap();
+    let latched = inside.latch(LATCH_TIMEOUT).unwrap();
     latched.fields().latch.0.store(0, Relaxed);
-    assert_damaged(table.latch(PATIENCE));
+    assert_damaged(table.latch(LATCH_TIMEOUT));
 }
 
 #[test]

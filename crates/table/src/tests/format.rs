@@ -16,7 +16,7 @@ fn the_fields_are_where_version_2_has_them() {
         [64, 128, 192, 200, 208]
     );
     assert_eq!(
-        offsets!(LatchedFields: latch, litter, free, used, last_arrival),
+        offsets!(LatchedFields: latch, has_abandoned, free, used, last_arrival),
         [0, 8, 16, 24, 32]
     );
     assert_eq!(offsets!(Member: id, seen, newest_pid, pid, host), [0, 8, 16, 24, 32]);
@@ -26,7 +26,7 @@ fn the_fields_are_where_version_2_has_them() {
         [0, 8, 16, 24, 32, 40, 48, 64]
     );
     assert_eq!(
-        offsets!(Record: member, previous, next, arrival, woken, bell),
+        offsets!(Record: member, previous, next, arrival, woken, wake_state),
         [72, 80, 88, 96, 112, 120]
     );
     assert_eq!(offsets!(Details: line, file, name), [0, 8, 248]);

@@ -41,7 +41,7 @@ impl Subject for Members {
         while dying.is_some_and(|member| sweeper.is_alive(member)) {
             std::thread::yield_now();
         }
-        sweeper.latch(PATIENCE).unwrap().sweep();
+        sweeper.latch(LATCH_TIMEOUT).unwrap().sweep();
     }
 
     fn assert_empty(&mut self) {

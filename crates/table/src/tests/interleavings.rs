@@ -174,7 +174,7 @@ fn a_wide_claim_sees_the_writes_of_a_holder_that_moved_on() {
 
 fn latcher(member: usize) -> Role {
     role(move |world| {
-        let _latched = world.members[member].latch(PATIENCE).unwrap();
+        let _latched = world.members[member].latch(LATCH_TIMEOUT).unwrap();
         world.data.with_mut(|_| ());
     })
 }
@@ -197,9 +197,9 @@ fn a_member_that_just_joined_is_not_taken_for_dead() {
         let joiner = role(move |world| {
             let table = &world.members[0];
             assert_eq!(members::join(&table.map, &table.locks).unwrap().0, newcomer);
-            drop(table.latch(PATIENCE).unwrap());
+            drop(table.latch(LATCH_TIMEOUT).unwrap());
         });
-        vec![joiner, role(|world| drop(world.members[1].latch(PATIENCE).unwrap()))]
+        vec![joiner, role(|world| drop(world.members[1].latch(LATCH_TIMEOUT).unwrap()))]
     });
 }
 

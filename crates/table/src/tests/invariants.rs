@@ -40,7 +40,7 @@ pub fn assert_invariants(map: &Mapping) {
     for at in used_gates(map) {
         let gate = &map.gates()[at];
         let listed = [state::HELD, state::WAITING].map(|state| {
-            let mut found = ring(map, map.first(gate.list(state)));
+            let mut found = circular_list(map, map.first(gate.list(state)));
             let arrival = |&id: &Id| map.arrival(id);
             assert!(state == state::HELD || found.is_sorted_by_key(arrival), "order: {found:?}");
             let mut expected = lists.remove(&(at, state)).unwrap_or_default();
@@ -97,7 +97,7 @@ fn follow(first: Id, next: impl Fn(Id) -> Id) -> Vec<Id> {
     ids
 }
 
-fn ring(map: &Mapping, first: Id) -> Vec<Id> {
+fn circular_list(map: &Mapping, first: Id) -> Vec<Id> {
     let next = |id| map.read(&map.record(id).next);
     let ids = follow(first, |id| if next(id) == first { 0 } else { next(id) });
     for &id in &ids {

@@ -73,7 +73,7 @@ pub fn written() -> Vec<(&'static str, Script)> {
             (1, Vanish), (V, Join(1)), (V, Ask("a"))]),
         ("reaping", vec![(1, Ask("a*")), (1, Ask("b")), (1, Leave("b")), (V, Ask("a:1")),
             (2, Ask("a:2")), (1, Vanish), (V, Pause(10)), (V, Look("a:1")), (V, Sweep)]),
-        ("litter", vec![(1, Ask("a")), (2, Ask("a")), (1, Abandon("a")), (V, Ask("a")),
+        ("abandoned", vec![(1, Ask("a")), (2, Ask("a")), (1, Abandon("a")), (V, Ask("a")),
             (V, Abandon("a")), (3, Ask("a"))]),
         ("repairing", vec![(1, Ask("a b*")), (2, Ask("a/0")), (3, Ask("b:1 c")), (4, Ask("c")),
             (1, VanishLatched), (V, Ask("a/0"))]),

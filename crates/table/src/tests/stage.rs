@@ -54,7 +54,7 @@ impl Actor {
             Act::Leave(text) => self.tickets.remove(text).map_or(Ok(()), |mut it| it.leave())?,
             Act::Abandon(text) => {
                 let stopped = Table::attach(settings)?;
-                let _latched = stopped.latch(PATIENCE)?;
+                let _latched = stopped.latch(LATCH_TIMEOUT)?;
                 self.tickets.remove(text).map_or(Ok(()), |mut it| it.leave())?;
             }
             Act::Inspect(text) => drop(table.inspect(&claims(text))),
@@ -62,10 +62,10 @@ impl Actor {
                 table.map.header().next_slot.store(slot as u64, Relaxed);
                 self.table = Some(Table::attach(settings)?);
             }
-            Act::Sweep => table.latch(PATIENCE)?.sweep(),
+            Act::Sweep => table.latch(LATCH_TIMEOUT)?.sweep(),
             Act::Vanish | Act::VanishLatched => {
                 if matches!(act, Act::VanishLatched) {
-                    std::mem::forget(table.latch(PATIENCE)?);
+                    std::mem::forget(table.latch(LATCH_TIMEOUT)?);
                 }
                 vanish(table);
                 *self = Self::default();
@@ -212,7 +212,7 @@ impl Stage {
         assert_eq!(in_use.count(), kept.sum(), "records have leaked");
     }
 
-    /// Lets 20 ms go by, in which waiters act only on their bells and their clocks.
+    /// Lets 20 ms go by, in which waiters act only when they are woken or a look is due.
     fn serve_waiters(&mut self) {
         for _ in 0..20 {
             self.bench.pass(MILLISECOND);

@@ -23,7 +23,7 @@ fn the_loss_of_a_page_without_seals_condemns_the_table() {
     assert!(is_free(&table, "a"));
     open(&settings.table).set_len(table.map.offset_of(table.map.details(0)) & !0xfff).unwrap();
     assert_damaged(table.enter(&request(&claims("a")), false, 0));
-    assert_damaged(other.latch(PATIENCE));
+    assert_damaged(other.latch(LATCH_TIMEOUT));
 }
 
 #[test]
@@ -41,7 +41,7 @@ fn truncation_during_a_repair_is_an_error() {
         let file = open(&settings.table);
         let cut = move || file.set_len(layout::FIXED_SIZE as u64).unwrap();
         bench.interrupt(layout::GATES as u64 + accesses, cut);
-        assert_damaged(table.latch(PATIENCE));
+        assert_damaged(table.latch(LATCH_TIMEOUT));
     }
 }
 

@@ -16,7 +16,7 @@ fn poll(ticket: &mut Ticket) -> bool {
     ticket.wait(Duration::ZERO).unwrap()
 }
 
-/// How long `ticket` sleeps when nobody rings.
+/// How long `ticket` sleeps when nobody wakes it.
 fn nap(bench: &Bench, ticket: &mut Ticket) -> Duration {
     let start = bench.clock.get();
     assert!(!ticket.wait(Duration::MAX).unwrap());
@@ -106,7 +106,7 @@ fn the_front_of_a_queue_looks_often_and_the_rest_rarely() {
 }
 
 #[test]
-fn a_dozing_waiter_is_roused_as_it_nears_the_front() {
+fn a_waiter_far_back_is_woken_as_it_nears_the_front() {
     for is_served in [true, false] {
         let (_directory, bench, [table]) = members();
         let mut held = hold(&table, "a");
@@ -191,7 +191,7 @@ fn a_deadlock_is_searched_for_after_20_ms_and_then_every_second() {
 fn a_waiter_outlasts_a_member_that_stopped_with_the_latch() {
     let (_directory, _, [stopped, holder, table]) = members();
     let (mut held, mut waiting) = (hold(&holder, "a"), queue(&table, "a", true));
-    let latched = stopped.latch(PATIENCE).unwrap();
+    let latched = stopped.latch(LATCH_TIMEOUT).unwrap();
     held.leave().unwrap();
     assert!(!waiting.last_look().unwrap());
     drop(latched);
@@ -203,7 +203,7 @@ fn a_granted_waiter_needs_no_latch_to_enter() {
     let (_directory, _, [stopped, holder, table]) = members();
     let (mut held, mut waiting) = (hold(&holder, "a"), queue(&table, "a", true));
     held.leave().unwrap();
-    let _latched = stopped.latch(PATIENCE).unwrap();
+    let _latched = stopped.latch(LATCH_TIMEOUT).unwrap();
     assert!(poll(&mut waiting));
 }
 
@@ -211,8 +211,8 @@ fn a_granted_waiter_needs_no_latch_to_enter() {
 fn a_member_that_stopped_while_it_reaped_its_predecessor_is_named() {
     let (_directory, _, [stopped, table]) = members();
     stopped.map.member(stopped.me).pid.store(0, Relaxed);
-    let _latched = stopped.latch(PATIENCE).unwrap();
-    let message = table.latch(PATIENCE).err().unwrap().to_string();
+    let _latched = stopped.latch(LATCH_TIMEOUT).unwrap();
+    let message = table.latch(LATCH_TIMEOUT).err().unwrap().to_string();
     assert!(message.contains(&format!("pid {} has stopped", std::process::id())), "{message}");
 }
 
@@ -223,7 +223,7 @@ fn the_fast_path_needs_no_latch() {
     for mut ticket in ["a", "b", "c", "d"].map(|text| hold(&table, text)) {
         ticket.leave().unwrap();
     }
-    let _latched = stopped.latch(PATIENCE).unwrap();
+    let _latched = stopped.latch(LATCH_TIMEOUT).unwrap();
     for mut ticket in ["a", "b", "c"].map(|text| hold(&table, text)) {
         ticket.leave().unwrap();
     }
@@ -327,7 +327,7 @@ fn only_the_holds_of_the_dead_count_as_recoveries() {
     assert!(is_free(&dying, "released other"));
     let _fast = hold(&dying, "fast");
     assert!(is_free(&dying, "released"));
-    let latched = table.latch(PATIENCE).unwrap();
+    let latched = table.latch(LATCH_TIMEOUT).unwrap();
     abandoned.leave().unwrap();
     vanish(&dying);
     latched.sweep();

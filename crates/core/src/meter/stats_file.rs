@@ -106,7 +106,7 @@ impl Histogram {
     }
 }
 
-pub struct Sheet {
+pub struct StatsFile {
     path: PathBuf,
     id: os::FileId,
     memory: SharedMemory,
@@ -119,7 +119,7 @@ fn path(settings: &Settings) -> PathBuf {
     path.into()
 }
 
-impl Sheet {
+impl StatsFile {
     fn new(path: PathBuf, Mapped { id, memory, capacity, .. }: Mapped) -> Self {
         Self { path, id, memory, capacity }
     }
@@ -195,9 +195,9 @@ impl Sheet {
         let Some(mapped) = (SharedFile { format: &FORMAT, path: &path }).open()? else {
             return Ok(Vec::new());
         };
-        let sheet = Self::new(path, mapped);
+        let file = Self::new(path, mapped);
         let mut all: Vec<_> =
-            sheet.rows().iter().enumerate().filter_map(|(at, row)| row.read(at)).collect();
+            file.rows().iter().enumerate().filter_map(|(at, row)| row.read(at)).collect();
         all.sort_by(|a, b| b.counters.cmp(&a.counters).then_with(|| a.pattern.cmp(&b.pattern)));
         Ok(all)
     }
