@@ -178,7 +178,7 @@ final class TableTest extends TestCase
     {
         self::needsRoot();
         $tiny = ['unshare', '-m', 'sh', '-c', "mount -t tmpfs -o size=1m none $this->directory && exec \"\$@\"", '-'];
-        self::assertMatchesRegularExpression('/Unavailable.*table_size.*No space/', $this->attempt([], $tiny));
+        self::assertMatchesRegularExpression('/Unavailable.*table_size.*has \d MB free/', $this->attempt([], $tiny));
     }
 
     public function testNamesThatComeAndGoLeaveNothing()

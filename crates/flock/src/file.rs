@@ -13,7 +13,7 @@ use std::sync::Arc;
 
 use contract::error::{Error, Result, fail};
 use os::{FileId, Presence, PrivateFd};
-use rustix::fs::{FileType, FlockOperation, Mode, OFlags};
+use rustix::fs::{FileType, Mode, OFlags};
 use rustix::io::Errno;
 
 /// How many files a thread keeps open between uses.
@@ -59,7 +59,7 @@ impl Open {
         if let Some(presence) = &self.presence {
             presence.unmark(Some(self.id));
         }
-        let _ = rustix::fs::flock(&self.descriptor, FlockOperation::Unlock);
+        let _ = fs2::FileExt::unlock(self.descriptor.file());
     }
 }
 

@@ -10,8 +10,8 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use contract::error::{Result, fail};
+use fs2::FileExt;
 use os::{FileId, PrivateFd, futex};
-use rustix::fs::FlockOperation;
 
 use super::file::Open;
 
@@ -77,12 +77,11 @@ fn adopt(file: FileId, shared: bool) -> Option<Arc<Wait>> {
 
 impl Wait {
     fn run(&self) {
-        let operation =
-            if self.shared { FlockOperation::LockShared } else { FlockOperation::LockExclusive };
+        let lock = if self.shared { FileExt::lock_shared } else { FileExt::lock_exclusive };
         // The caller repeats the call without blocking, and so meets any error itself.
-        let _ = rustix::io::retry_on_intr(|| rustix::fs::flock(&self.descriptor, operation));
+        let _ = lock(self.descriptor.file());
         if self.state.swap(RETURNED, SeqCst) == ABANDONED {
-            let _ = rustix::fs::flock(&self.descriptor, FlockOperation::Unlock);
+            let _ = FileExt::unlock(self.descriptor.file());
         } else {
             futex::wake_one(&self.state);
         }

@@ -6,6 +6,7 @@ mod helper;
 mod tests;
 
 use std::any::Any;
+use std::io::ErrorKind;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -15,8 +16,7 @@ use contract::error::{Result, fail};
 use contract::party::{Holder, Obstacle, Process};
 use contract::settings::Settings;
 pub use file::LockFile;
-use rustix::fs::FlockOperation;
-use rustix::io::Errno;
+use fs2::FileExt;
 
 use self::file::{FileState, Open};
 use self::helper::Helper;
@@ -102,26 +102,24 @@ impl Backend for LockFile {
 
 impl Ticket {
     fn attempt(&mut self) -> Result<Attempt> {
-        let operation = match self.shared {
-            true => FlockOperation::NonBlockingLockShared,
-            false => FlockOperation::NonBlockingLockExclusive,
-        };
+        let try_lock =
+            if self.shared { FileExt::try_lock_shared } else { FileExt::try_lock_exclusive };
         for _ in 0..REOPENINGS {
             if self.open.is_none() {
                 self.open = self.file.open(self.group.as_deref())?;
             }
             let Some(open) = &mut self.open else { break };
-            match rustix::fs::flock(&open.descriptor, operation) {
+            match try_lock(open.descriptor.file()) {
                 Ok(()) => {}
-                // A wait for a file that has lost its name could be a wait for nothing.
-                Err(Errno::WOULDBLOCK) if self.file.is_current(open) => {
-                    return Ok(Attempt::Blocked);
+                Err(cause) if cause.kind() != ErrorKind::WouldBlock => {
+                    return Err(fail!(Unavailable, "flock failed: {cause}"));
                 }
-                Err(Errno::WOULDBLOCK) => {
+                // A wait for a file that has lost its name could be a wait for nothing.
+                Err(_) if self.file.is_current(open) => return Ok(Attempt::Blocked),
+                Err(_) => {
                     self.open = None;
                     continue;
                 }
-                Err(errno) => return Err(fail!(Unavailable, "flock failed: {errno}")),
             }
             let state = self.file.mark_locked(open);
             if matches!(state, Ok(FileState::Current)) {

@@ -6,7 +6,9 @@
 
 use std::cell::Cell;
 use std::collections::BTreeSet;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, IntoRawFd, OwnedFd, RawFd};
+use std::fs::File;
+use std::mem::ManuallyDrop;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError, RwLock, RwLockWriteGuard};
 
@@ -107,7 +109,7 @@ extern "C" fn in_child() {
 /// A descriptor that no child process keeps. It must be opened with `O_CLOEXEC`.
 #[derive(Debug)]
 pub struct PrivateFd {
-    raw: RawFd,
+    file: ManuallyDrop<File>,
     generation: u32,
     list: &'static List,
 }
@@ -134,9 +136,13 @@ impl PrivateFd {
         if opened.as_raw_fd() < 3 {
             opened = rustix::io::fcntl_dupfd_cloexec(&opened, 3)?;
         }
-        let raw = opened.into_raw_fd();
-        private.insert(raw);
-        Ok(Self { raw, generation: generation(), list })
+        private.insert(opened.as_raw_fd());
+        Ok(Self { file: ManuallyDrop::new(opened.into()), generation: generation(), list })
+    }
+
+    pub fn file(&self) -> &File {
+        assert!(!self.is_inherited(), "a descriptor of the parent process was used");
+        &self.file
     }
 
     /// Whether it was opened by an ancestor, and so is closed here.
@@ -147,9 +153,7 @@ impl PrivateFd {
 
 impl AsFd for PrivateFd {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        assert!(!self.is_inherited(), "a descriptor of the parent process was used");
-        // SAFETY: within its generation the descriptor stays open until `self` is dropped.
-        unsafe { BorrowedFd::borrow_raw(self.raw) }
+        self.file().as_fd()
     }
 }
 
@@ -157,9 +161,9 @@ impl Drop for PrivateFd {
     fn drop(&mut self) {
         if !self.is_inherited() {
             let mut private = lock(self.list);
-            private.remove(&self.raw);
-            // SAFETY: `self` owns the descriptor, and no fork has closed it.
-            unsafe { rustix::io::close(self.raw) };
+            private.remove(&self.file.as_raw_fd());
+            // SAFETY: the file is not used again, and no fork has closed it.
+            unsafe { ManuallyDrop::drop(&mut self.file) };
         }
     }
 }

@@ -56,10 +56,15 @@ pub fn path_of(descriptor: impl std::os::fd::AsFd) -> String {
 
 /// Starts a thread that takes none of the program's signals.
 pub fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> io::Result<()> {
+    let thread = std::thread::Builder::new().name(name.into()).stack_size(512 << 10);
+    without_signals(|| thread.spawn(work)).map(drop)
+}
+
+fn without_signals<T>(work: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
     let previous = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
-    let spawned = std::thread::Builder::new().name(name.into()).stack_size(512 << 10).spawn(work);
+    let outcome = work();
     previous.thread_set_mask()?;
-    spawned.map(drop)
+    outcome
 }
 
 /// Locks `mutex`, also after a panic in another thread.

@@ -6,7 +6,7 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use rustix::fs::{AtFlags, CWD, FallocateFlags, FileType, Mode, OFlags};
+use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags};
 use rustix::io::Errno;
 use rustix::process::geteuid;
 
@@ -238,8 +238,11 @@ impl SharedFile<'_> {
     fn allocate(&self, file: &File, capacity: u32) -> io::Result<()> {
         self.write(file, Fingerprint { capacity, ready: false })?;
         let size = self.format.size(capacity);
-        rustix::io::retry_on_intr(|| {
-            rustix::fs::fallocate(file, FallocateFlags::empty(), 0, size)
+        // The error of `fs2` is a stale `errno`. So signals are ruled out as its cause, and the
+        // message gives the free space instead.
+        crate::without_signals(|| fs2::FileExt::allocate(file, size)).or_else(|_| {
+            let free = fs2::available_space(self.path)? >> 20;
+            Err(io::Error::other(format!("its file system has {free} MB free")))
         })?;
         (self.format.prepare)(SharedMemory::map(file, size)?, capacity);
         self.write(file, Fingerprint { capacity, ready: true })

@@ -5,8 +5,9 @@ use contract::claim::Claim;
 use contract::error::{Result, fail};
 use crc16::{State, XMODEM};
 use os::PerProcess;
+use redis_client::Keys;
 
-pub(super) const SLOTS: u16 = 16384;
+pub const SLOTS: u16 = 16384;
 /// Follows the prefix in the name of an index. In a lock key it is always followed by `~`.
 const MARK: &str = "#baton#";
 
@@ -30,16 +31,6 @@ impl Default for Tags {
     }
 }
 
-/// The keys of one request.
-#[derive(Clone)]
-pub(super) struct Keys {
-    /// Always 0 outside a Cluster.
-    pub slot: u16,
-    pub index: Vec<u8>,
-    /// One for each claim.
-    pub locks: Vec<Vec<u8>>,
-}
-
 fn hash_tag(key: &[u8]) -> Option<&[u8]> {
     let (tag, _) = key.split_once_str("{")?.1.split_once_str("}")?;
     (!tag.is_empty()).then_some(tag)
@@ -61,50 +52,38 @@ fn escape(key: &[u8]) -> Vec<u8> {
     escaped
 }
 
-impl Keys {
-    /// On a Cluster, `claims` must share a slot.
-    pub fn new(prefix: &[u8], claims: &[Claim], is_cluster: bool) -> Result<Self> {
-        let locks: Vec<_> =
-            claims.iter().map(|claim| escape(&[prefix, &claim.name].concat())).collect();
-        if let Some(keys) = Self::of_single_index(prefix, is_cluster) {
-            return Ok(Self { locks, ..keys });
-        }
-        if prefix.contains(&b'{') {
+/// The index, and then a lock key for each claim. On a Cluster, `claims` must share a slot.
+pub fn of_claims(prefix: &[u8], claims: &[Claim], is_cluster: bool) -> Result<Keys> {
+    let lock_key = |claim: &Claim| escape(&[prefix, &claim.name].concat());
+    let Keys { slot, names } = match of_single_index(prefix, is_cluster) {
+        Some(keys) => keys,
+        None if prefix.contains(&b'{') => {
             return Err(fail!(
                 Invalid,
                 "on a Cluster, a {{ in $prefix must start a whole hash tag, as in \"{{baton}}:\""
             ));
         }
-        if claims.iter().any(|claim| claim.wide) {
+        None if claims.iter().any(|claim| claim.wide) => {
             return Err(fail!(
                 Unsupported,
                 "on a Cluster, wide() needs a hash tag in $prefix, as in \"{{baton}}:\""
             ));
         }
-        let keys = Self::of_slot_index(prefix, slot_of(&locks[0]));
-        Ok(Self { locks, ..keys })
-    }
-
-    /// The prefix's index, unless it has one for each slot.
-    pub fn of_single_index(prefix: &[u8], is_cluster: bool) -> Option<Self> {
-        let index = index(prefix, "");
-        let slot = if is_cluster { hash_tag(prefix).map(|_| slot_of(&index))? } else { 0 };
-        Some(Self { slot, index, locks: Vec::new() })
-    }
-
-    pub fn of_slot_index(prefix: &[u8], slot: u16) -> Self {
-        Self {
-            slot,
-            index: index(prefix, &format!("{{{}}}", TAGS.get().0[usize::from(slot)])),
-            locks: Vec::new(),
-        }
-    }
+        None => of_slot_index(prefix, slot_of(&lock_key(&claims[0]))),
+    };
+    Ok(Keys { slot, names: names.iter().cloned().chain(claims.iter().map(lock_key)).collect() })
 }
 
-/// A key that nobody uses, under the prefix of `index`.
-pub(super) fn probe(index: &[u8]) -> Vec<u8> {
-    let start = index.strip_suffix(b"index").unwrap_or(index);
-    [start, format!("probe{:016x}", os::random()).as_bytes()].concat()
+/// The prefix's index, unless it has one for each slot.
+pub fn of_single_index(prefix: &[u8], is_cluster: bool) -> Option<Keys> {
+    let index = index(prefix, "");
+    let slot = if is_cluster { hash_tag(prefix).map(|_| slot_of(&index))? } else { 0 };
+    Some(Keys { slot, names: [index].into() })
+}
+
+pub fn of_slot_index(prefix: &[u8], slot: u16) -> Keys {
+    let tag = format!("{{{}}}", TAGS.get().0[usize::from(slot)]);
+    Keys { slot, names: [index(prefix, &tag)].into() }
 }
 
 fn index(prefix: &[u8], tag: &str) -> Vec<u8> {
@@ -119,7 +98,7 @@ mod tests {
     use super::*;
 
     fn keys(prefix: &str, name: &str, is_cluster: bool) -> Keys {
-        Keys::new(prefix.as_bytes(), &[Claim::new(name.as_bytes(), Mode::EXCLUSIVE)], is_cluster)
+        of_claims(prefix.as_bytes(), &[Claim::new(name.as_bytes(), Mode::EXCLUSIVE)], is_cluster)
             .unwrap()
     }
 
@@ -133,14 +112,14 @@ mod tests {
         #[test]
         fn the_index_is_in_the_slot_of_the_lock(prefix in r"(|baton:|\}|\{x\}:)", name in r"[ab{}]{1,8}") {
             let keys = keys(&prefix, &name, true);
-            prop_assert_eq!(slot_of(&keys.index), slot_of(&keys.locks[0]));
+            prop_assert_eq!(slot_of(&keys.names[0]), slot_of(&keys.names[1]));
         }
 
         #[test]
         fn no_two_names_and_no_index_share_a_key(a in "(#|baton|~|index){1,6}", b in "(#|baton|~|index){1,6}") {
-            prop_assert_eq!(keys("", &a, false).locks == keys("", &b, false).locks, a == b);
-            prop_assert_ne!(&keys("", &a, false).locks[0], &keys(&b, "x", false).index);
-            prop_assert_ne!(&keys("", &a, false).locks[0], &keys("", "x", false).index);
+            prop_assert_eq!(keys("", &a, false).names == keys("", &b, false).names, a == b);
+            prop_assert_ne!(&keys("", &a, false).names[1], &keys(&b, "x", false).names[0]);
+            prop_assert_ne!(&keys("", &a, false).names[1], &keys("", "x", false).names[0]);
         }
     }
 }

@@ -1,56 +1,61 @@
 //! Locks with a fixed TTL that belong to a token, not to a process.
 
-use std::sync::Arc;
-
 use contract::backend::Leases;
 use contract::claim::Claim;
 use contract::error::Result;
 use redis::Value;
+use redis_client::{Keys, Operation, ScriptCall};
 
-use super::client::unavailable;
-use super::keys::Keys;
-use super::script::{self, Call, Command, Token};
-use super::{Keyspace, reply};
+use crate::arguments::Arguments;
+use crate::{Keyspace, reply, script, token};
 
 impl Leases for Keyspace {
     fn refresh(&self, claim: &Claim) -> Result<bool> {
-        let call = call_on(claim, Command::RefreshKey, self.keys_of(claim)?);
-        let mut call = call.with((self.owner(), script::milliseconds(self.ttl)));
-        Ok(self.run(&mut call)? == Value::Int(1))
+        let arguments = self.owned(claim).with("ttl", self.ttl);
+        Ok(self.run(&script::REFRESH_KEY, self.keys_of(claim)?, arguments)?.0 == Value::Int(1))
     }
 
     fn release(&self, claim: &Claim) -> Result<bool> {
-        let mut call = call_on(claim, Command::ReleaseKey, self.keys_of(claim)?).with(self.owner());
+        let (result, was_lost) =
+            self.run(&script::RELEASE_KEY, self.keys_of(claim)?, self.owned(claim))?;
         // After a lost reply, an earlier copy may be what removed the key.
-        Ok(self.run(&mut call)? == Value::Int(1) || call.was_lost)
+        Ok(result == Value::Int(1) || was_lost)
     }
 
     /// It first finds the holders and then names them, so that a copy of the call that comes late
     /// cannot hit the next one.
     fn force_release(&self, claim: &Claim) -> Result<bool> {
         let mut keys = self.keys_of(claim)?;
-        let found = self.run(&mut call_on(claim, Command::FindHolders, keys.clone()))?;
-        let found = reply::parse_holders(found).map_err(|failure| unavailable(&failure))?;
-        let Some((value, last_fence, other_keys)) = found else { return Ok(false) };
-        keys.locks.extend(other_keys);
-        self.run(&mut call_on(claim, Command::ForceRelease, keys).with((value, last_fence)))?;
-        Ok(true)
+        let (found, _) = self.run(&script::FIND_HOLDERS, keys.clone(), named(claim))?;
+        let Some((value, last_fence, other_keys)) = reply::parse_holders(found)? else {
+            return Ok(false);
+        };
+        keys.names = [&keys.names, &*other_keys].concat().into();
+        let arguments = named(claim).with("value", &*value).with("last_fence", last_fence);
+        self.run(&script::FORCE_RELEASE, keys, arguments).map(|_| true)
     }
 }
 
-fn call_on(claim: &Claim, command: Command, keys: Keys) -> Call {
-    Call::new(command, &Arc::new(keys), Token::fresh()).with(claim.name.as_slice())
+fn named(claim: &Claim) -> Arguments {
+    Arguments::default().with("name", claim.name.as_slice())
 }
 
 impl Keyspace {
-    fn owner(&self) -> &[u8] {
-        self.lease_owner.as_deref().unwrap_or_default()
+    fn owned(&self, claim: &Claim) -> Arguments {
+        named(claim).with("owner", self.lease_owner.as_deref())
     }
 
-    fn run(&self, call: &mut Call) -> Result<Value> {
+    /// Returns the result, and whether an earlier copy of the call went unanswered.
+    fn run(
+        &self,
+        operation: &'static Operation,
+        keys: Keys,
+        arguments: Arguments,
+    ) -> Result<(Value, bool)> {
         let client = self.server.client();
         // A connection that the server has closed would otherwise pass for a lost reply.
-        client.node(call.keys.slot).inspect(|node| node.connection.catch_up());
-        Ok(client.run(call, client.io_deadline())?.value)
+        client.node(keys.slot).inspect(|node| node.connection.catch_up());
+        let mut call = ScriptCall::new(operation, keys, token::fresh(), arguments);
+        Ok((client.run(&mut call, client.io_deadline())?.value, call.was_lost))
     }
 }

@@ -1,27 +1,23 @@
 //! Locks on Redis or Valkey. The rules run on the server, in the script under `lua/`.
 
-mod client;
-mod connection;
-mod failure;
+mod arguments;
+mod grant;
+mod hold;
 mod keys;
 mod lease;
-mod node;
 mod reply;
 mod script;
 mod server;
 mod survey;
-mod tenure;
 #[cfg(test)]
 mod tests;
 mod ticket;
-mod topology;
-mod url;
-mod watchdog;
+mod token;
+mod wait;
 
 use std::any::Any;
 use std::ops::RangeInclusive;
 use std::rc::Rc;
-use std::sync::Arc;
 use std::time::Duration;
 
 use contract::backend::{
@@ -32,12 +28,10 @@ use contract::error::{Result, fail};
 use contract::party::Obstacle;
 use contract::settings::Settings;
 use contract::time::Deadline;
-pub use node::Eviction;
-pub use survey::Primary;
-pub use url::Url;
+pub use redis_client::{Eviction, Primary, Url};
+use redis_client::{Keys, ScriptCall, Token};
 
-use self::keys::Keys;
-use self::script::{Call, Command, Token};
+use self::arguments::Arguments;
 use self::server::Server;
 use self::ticket::Ticket;
 
@@ -67,7 +61,7 @@ impl Keyspace {
         if claims.len() > MOST_CLAIMS {
             return Err(fail!(Invalid, "all() takes at most {MOST_CLAIMS} locks from one Redis"));
         }
-        Keys::new(&self.prefix, claims, self.server.client().topology(deadline)?.is_cluster)
+        keys::of_claims(&self.prefix, claims, self.server.client().topology(deadline)?.is_cluster)
     }
 
     fn keys_of(&self, claim: &Claim) -> Result<Keys> {
@@ -116,9 +110,9 @@ impl Backend for Keyspace {
 
     fn inspect(&self, claims: &[Claim]) -> Option<Obstacle> {
         let deadline = Deadline::after(INSPECT_TIMEOUT);
-        let keys = Arc::new(self.keys(claims, deadline).ok()?);
-        let mut call = Call::new(Command::Inspect, &keys, Token::default())
-            .with(script::claim_arguments(claims));
+        let (keys, arguments) =
+            (self.keys(claims, deadline).ok()?, Arguments::default().with("claims", claims));
+        let mut call = ScriptCall::new(&script::INSPECT, keys, Token::default(), arguments);
         reply::parse_obstacle(self.server.client().run(&mut call, deadline).ok()?.value).ok()
     }
 

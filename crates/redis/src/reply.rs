@@ -7,18 +7,11 @@ use contract::dead_holders::DeadHolder;
 use contract::party::{Holder, Obstacle, Process};
 use contract::time::show;
 use redis::Value;
-
-use super::failure::{Outcome, read, unexpected};
-use super::script::Token;
-
-/// The server's time in milliseconds, and the command's reply unless the call came too late.
-pub(super) fn unwrap(reply: Value) -> Outcome<(u64, Option<Value>)> {
-    let mut next = fields(reply)?;
-    Ok((read(next())?, Some(next()).filter(|reply| *reply != Value::Nil)))
-}
+use redis_client::Token;
+use redis_client::failure::{Outcome, fields, read, unexpected};
 
 /// The reply to `acquire`.
-pub(super) enum Answer {
+pub enum Answer {
     Granted {
         fence: u64,
         /// It was handed over by a client that could not say so.
@@ -42,13 +35,8 @@ pub(super) enum Answer {
     Full(usize),
 }
 
-pub(super) fn fields(reply: Value) -> Outcome<impl FnMut() -> Value> {
-    let mut fields = read::<Vec<Value>>(reply)?.into_iter();
-    Ok(move || fields.next().unwrap_or(Value::Nil))
-}
-
 /// What an `acquire` found on its way.
-pub(super) struct Findings {
+pub struct Findings {
     pub dead_holders: Vec<DeadHolder>,
     /// Pinned keys whose time is up, for a sweep.
     pub overdue: Vec<Vec<u8>>,
@@ -87,7 +75,7 @@ impl Answer {
     }
 }
 
-pub(super) fn parse_process(reply: Value) -> Outcome<Option<Process>> {
+pub fn parse_process(reply: Value) -> Outcome<Option<Process>> {
     let Some((host, pid, file, line, time)) = read::<Option<(_, _, Vec<u8>, _, i64)>>(reply)?
     else {
         return Ok(None);
@@ -97,7 +85,7 @@ pub(super) fn parse_process(reply: Value) -> Outcome<Option<Process>> {
 }
 
 /// The reply to `inspect`.
-pub(super) fn parse_obstacle(reply: Value) -> Outcome<Obstacle> {
+pub fn parse_obstacle(reply: Value) -> Outcome<Obstacle> {
     let mut next = fields(reply)?;
     let (waiting, foreign_ttl) = (read(next())?, read::<Option<i64>>(next())?);
     let other = if foreign_ttl.is_some() { Holder::Foreign } else { Holder::None };
@@ -120,7 +108,7 @@ pub(super) fn parse_obstacle(reply: Value) -> Outcome<Obstacle> {
 type Holders = (Vec<u8>, u64, Vec<Vec<u8>>);
 
 /// The reply to `find_holders`.
-pub(super) fn parse_holders(reply: Value) -> Outcome<Option<Holders>> {
+pub fn parse_holders(reply: Value) -> Outcome<Option<Holders>> {
     let mut next = fields(reply)?;
     let Some(value) = read(next())? else { return Ok(None) };
     Ok(Some((value, read(next())?, read(next())?)))
@@ -128,7 +116,7 @@ pub(super) fn parse_holders(reply: Value) -> Outcome<Option<Holders>> {
 
 /// A message to a waiter. Of two, the greater supersedes the other.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Notice {
+pub struct Notice {
     /// Of the waiter's latest heartbeat that the script knew of.
     pub serial: u64,
     /// With a fence the lock was handed over for all the time that the heartbeat asked for.

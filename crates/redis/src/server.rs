@@ -6,11 +6,9 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use contract::error::Result;
+use redis_client::{Client, Endpoint, Token, Url};
 
-use super::client::Client;
-use super::reply::Notice;
-use super::script::Token;
-use super::url::{Endpoint, Url};
+use crate::reply::Notice;
 
 /// How many clients that no lock refers to keep their connections.
 const IDLE_SERVERS: usize = 16;
@@ -20,7 +18,7 @@ thread_local! {
     static SERVERS: RefCell<Vec<(Vec<u8>, Rc<Server>)>> = const { RefCell::new(Vec::new()) };
 }
 
-pub(super) struct Server {
+pub struct Server {
     generation: Cell<u32>,
     client: RefCell<Arc<Client>>,
     /// The thread's waiters, each with the news for it.

@@ -1,7 +1,6 @@
 //! Looking at Redis without locking: the claims, a page at a time, and the servers' set-up.
 
 use std::collections::HashSet;
-use std::sync::Arc;
 use std::time::Duration;
 
 use contract::backend::Listing;
@@ -9,26 +8,12 @@ use contract::claim::{Claim, Mode};
 use contract::error::Result;
 use contract::party::Party;
 use redis::{Value, cmd};
+use redis_client::failure::{Outcome, fields, read};
+use redis_client::{Keys, Primary, ScriptCall, Token};
 
-use super::client::unavailable;
-use super::failure::{Outcome, read};
-use super::keys::{Keys, SLOTS};
-use super::node::Eviction;
-use super::script::{Call, Command, Token};
-use super::{Keyspace, reply};
-
-/// What locks know about one primary.
-pub struct Primary {
-    pub address: String,
-    /// Why it grants no locks.
-    pub refusal: Option<String>,
-    pub eviction: Eviction,
-    /// Whether keys there have no TTL, so that they are not evicted.
-    pub pins_keys: bool,
-    pub notifies: bool,
-    /// How many replicas must acknowledge each grant.
-    pub replicas: u32,
-}
+use crate::arguments::Arguments;
+use crate::keys::{self, SLOTS};
+use crate::{Keyspace, reply, script};
 
 impl Listing for Keyspace {
     fn parties(&self, wanted: Option<&Claim>) -> Result<Vec<Party>> {
@@ -41,22 +26,21 @@ impl Keyspace {
     pub fn primaries(&self) -> Result<Vec<Primary>> {
         let client = self.server.client();
         let is_cluster = client.topology(client.io_deadline())?.is_cluster;
-        let indexes = match Keys::of_single_index(&self.prefix, is_cluster) {
+        let indexes = match keys::of_single_index(&self.prefix, is_cluster) {
             Some(keys) => vec![keys],
             None => {
-                let first = |slots: Vec<u16>| Keys::of_slot_index(&self.prefix, slots[0]);
+                let first = |slots: Vec<u16>| keys::of_slot_index(&self.prefix, slots[0]);
                 self.slots_by_primary()?.into_iter().map(first).collect()
             }
         };
         let examine = |keys: Keys| {
-            let keys = Arc::new(keys);
-            client.with_node(keys.slot, |node, timeouts| node.describe(&keys, timeouts))
+            client.with_node(keys.slot, |node, timeouts| node.describe(&keys.names[0], timeouts))
         };
         indexes.into_iter().map(examine).collect()
     }
 
     fn survey(&self, claim: &Claim) -> Result<Vec<Party>> {
-        let keys = Arc::new(self.keys_of(claim)?);
+        let keys = self.keys_of(claim)?;
         let sections = ["name", "wide", "beneath"];
         let mut parties =
             self.read_sections(&keys, &sections[..2 + usize::from(claim.wide)], &claim.name)?;
@@ -69,13 +53,13 @@ impl Keyspace {
     fn survey_all(&self) -> Result<Vec<Party>> {
         let deadline = self.server.client().io_deadline();
         let is_cluster = self.server.client().topology(deadline)?.is_cluster;
-        let mut indexes = Vec::from_iter(Keys::of_single_index(&self.prefix, is_cluster));
+        let mut indexes = Vec::from_iter(keys::of_single_index(&self.prefix, is_cluster));
         for slots in if indexes.is_empty() { self.slots_by_primary()? } else { Vec::new() } {
             for slots in slots.chunks(512) {
                 let candidates =
-                    || slots.iter().map(|&slot| Keys::of_slot_index(&self.prefix, slot));
+                    || slots.iter().map(|&slot| keys::of_slot_index(&self.prefix, slot));
                 let commands: Vec<_> =
-                    candidates().map(|keys| cmd("EXISTS").arg(keys.index).take()).collect();
+                    candidates().map(|keys| cmd("EXISTS").arg(&keys.names[0]).take()).collect();
                 let found = self.server.client().with_node(slots[0], |node, timeouts| {
                     node.connection.send(&commands, Duration::ZERO).replies(timeouts)
                 })?;
@@ -88,7 +72,7 @@ impl Keyspace {
                 );
             }
         }
-        let read = |keys| self.read_sections(&Arc::new(keys), &["all"], b"");
+        let read = |keys| self.read_sections(&keys, &["all"], b"");
         Ok(indexes.into_iter().map(read).collect::<Result<Vec<_>>>()?.concat())
     }
 
@@ -102,23 +86,22 @@ impl Keyspace {
         Ok(topology.addresses().filter(|&primary| seen.insert(primary)).map(slots_of).collect())
     }
 
-    fn read_sections(
-        &self,
-        keys: &Arc<Keys>,
-        sections: &[&str],
-        name: &[u8],
-    ) -> Result<Vec<Party>> {
+    fn read_sections(&self, keys: &Keys, sections: &[&str], name: &[u8]) -> Result<Vec<Party>> {
         let (mut parties, mut seen) = (Vec::new(), HashSet::new());
         let client = self.server.client();
         for &section in sections {
             let mut cursor = Some(Vec::new());
             while let Some(after) = cursor {
+                let arguments = Arguments::default()
+                    .with("section", section)
+                    .with("name", name)
+                    .with("after", &*after);
                 let mut call =
-                    Call::new(Command::List, keys, Token::default()).with((section, name, after));
+                    ScriptCall::new(&script::LIST, keys.clone(), Token::default(), arguments);
                 let deadline = client.io_deadline();
                 let reply = client.run(&mut call, deadline)?.value;
                 let page;
-                (cursor, page) = parse_page(reply).map_err(|failure| unavailable(&failure))?;
+                (cursor, page) = parse_page(reply)?;
                 // A request that was renewed between two pages can be on both.
                 let is_new = |(token, party): &(String, Party)| {
                     seen.insert((token.clone(), party.claim.hash))
@@ -133,10 +116,10 @@ impl Keyspace {
 type Page = (Option<Vec<u8>>, Vec<(String, Party)>);
 
 fn parse_page(reply: Value) -> Outcome<Page> {
-    let mut next = reply::fields(reply)?;
+    let mut next = fields(reply)?;
     let cursor = read(next())?;
     let parse = |entry| {
-        let mut next = reply::fields(entry)?;
+        let mut next = fields(entry)?;
         let (token, name) = (read(next())?, read::<Vec<u8>>(next())?);
         let claim = Claim::new(&name, Mode(read(next())?));
         let claim = Claim { wide: read(next())?, ..claim };

@@ -3,8 +3,8 @@ use std::process::{Child, Command as Program, Stdio};
 
 use contract::backend::Ticket as _;
 use model::{Subject, drive, race};
+use redis_client::{Endpoint, watchdog};
 
-use super::url::Endpoint;
 use super::*;
 
 /// A server of the test's own, on a socket. `REDIS_SERVER` names another binary.
@@ -57,7 +57,7 @@ struct Clients<'a> {
 const EXPIRE: &str = concat!(
     include_str!("lua/call.lua"),
     include_str!("lua/store.lua"),
-    "local request = load(ARGV[1])
+    "local request = load(own_token)
      erase(request)
      request.expiry = now
      save(request)
@@ -78,7 +78,7 @@ impl Subject for Clients<'_> {
                 os::random(),
             )
         });
-        Token::continue_from(*origin, id as u64);
+        token::continue_from(*origin, id as u64);
         Ticket::enter(keyspace, request)
             .unwrap()
             .map(|ticket| drop(self.tickets.insert(id, ticket)))
@@ -87,11 +87,16 @@ impl Subject for Clients<'_> {
     fn poll(&mut self, id: usize, ask: bool) -> Result<bool> {
         let ticket = self.tickets.get_mut(&id).unwrap();
         if ask {
-            return ticket.beat(Deadline::NEVER).map(|_| ticket.fence().is_ok());
+            return ticket.0.beat(Deadline::NEVER).map(|_| ticket.fence().is_ok());
         }
         // A round trip, after which any notice has arrived.
-        let mut call = Call::new(Command::Renew, &ticket.tenure.keys, Token::default());
-        ticket.server.client().run(&mut call, Deadline::NEVER)?;
+        let mut call = ScriptCall::new(
+            &script::RENEW,
+            ticket.0.hold.keys.clone(),
+            Token::default(),
+            Arguments::default(),
+        );
+        ticket.0.server.client().run(&mut call, Deadline::NEVER)?;
         ticket.wait(Duration::ZERO)
     }
 
@@ -102,17 +107,22 @@ impl Subject for Clients<'_> {
     fn kill(&mut self, thread: usize, requests: &[usize]) {
         let mut connection = self.redis.connect().unwrap();
         for id in requests {
-            let tenure = self.tickets.remove(id).unwrap().tenure;
-            watchdog::forget(&tenure);
+            let hold = self.tickets.remove(id).unwrap().0.hold;
+            watchdog::forget(&*hold);
             let mut expire = redis::cmd("EVAL");
             expire
                 .arg(EXPIRE)
-                .arg(1)
-                .arg(&tenure.keys.index)
-                .arg(tenure.token.text())
+                .arg((
+                    1,
+                    &hold.keys.names[0],
+                    "expire",
+                    hold.token.to_string(),
+                    &[""; 5],
+                    Arguments::default(),
+                ))
                 .exec(&mut connection)
                 .unwrap();
-            for key in &tenure.keys.locks {
+            for key in &hold.keys.names[1..] {
                 let mut expire = redis::cmd("EVAL");
                 let script =
                     "if redis.call('GET', KEYS[1]) == ARGV[1] then redis.call('DEL', KEYS[1]) end";
@@ -120,15 +130,16 @@ impl Subject for Clients<'_> {
                     .arg(script)
                     .arg(1)
                     .arg(key)
-                    .arg(tenure.token.text())
+                    .arg(hold.token.to_string())
                     .exec(&mut connection)
                     .unwrap();
             }
             // In place of the TTL of a key that readers or permits share.
             let (keyspace, _) = &self.threads[&thread];
-            let call = Call::new(Command::Inspect, &tenure.keys, Token::default())
-                .with(script::claim_arguments(&tenure.claims));
-            for mut call in [call, tenure.release(false)] {
+            let claims = Arguments::default().with("claims", &*hold.claims);
+            let call =
+                ScriptCall::new(&script::INSPECT, hold.keys.clone(), Token::default(), claims);
+            for mut call in [call, hold.release_call(false)] {
                 keyspace.server.client().run(&mut call, Deadline::NEVER).unwrap();
             }
         }

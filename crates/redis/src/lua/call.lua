@@ -1,7 +1,10 @@
--- What every call carries. KEYS[1] is the index, and the other keys are the lock keys that the call
--- may touch. The reply is the server's time and the command's reply, which a late call lacks.
+-- The script's input. Its files are one chunk, in the order that script.rs gives, and each says
+-- what it provides to those after it. All their other locals are their own.
+--
+-- Provides: every local below.
 
-local call = redis.call
+local redis_call = redis.call
+-- KEYS[1] is the index. The others are the lock keys that the call may touch.
 local index = KEYS[1]
 local declared = {}
 for at = 2, #KEYS do declared[KEYS[at]] = true end
@@ -17,6 +20,6 @@ local not_after = tonumber(ARGV[5])
 local own_channel = ARGV[6]
 -- Whether the server may evict keys that have a TTL.
 local pins_keys = ARGV[7] == '1' or nil
--- Where the command's own arguments begin.
-local ARGUMENTS = 8
+-- The command's own arguments, by name. Times are in milliseconds.
+local arguments = cmsgpack.unpack(ARGV[8])
 

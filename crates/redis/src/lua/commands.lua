@@ -1,21 +1,19 @@
 -- The commands that take, renew and end a request. Sending one twice does no more than sending it once.
+--
+-- Provides: `commands`, `attach_keys`.
 
 local commands = {}
 
 -- A waiter that has not asked again for this many milliseconds is gone.
 local WAITER_LIFE = 2000
 
--- Four arguments for each claim from ARGV[from] on. The lock keys are in the same order.
-local function read_claims(from)
-  local claims, limits = {}, {}
-  for at = from, #ARGV, 4 do
-    local number = #claims + 1
-    claims[number] = {
-      key = KEYS[number + 1], name = ARGV[at], mode = tonumber(ARGV[at + 1]), wide = ARGV[at + 2] == '1' or nil,
-    }
-    limits[number] = tonumber(ARGV[at + 3])
+-- Gives each claim its lock key, and takes out its `max_waiters`, which is not stored. Returns those.
+local function attach_keys(claims)
+  local limits = {}
+  for at, claim in ipairs(claims) do
+    limits[at], claim.max_waiters, claim.key = claim.max_waiters, nil, KEYS[at + 1]
   end
-  return claims, limits
+  return limits
 end
 
 local function is_full(claim, limit)
@@ -37,21 +35,25 @@ local function refuse(reply)
 end
 
 -- Asks for claims, and is also the heartbeat of a waiter and the confirmation of a hand-off.
-function commands.acquire(ttl, queue, wants_test, arrival, nesting, owner, value, host, pid, file, line)
+--
+-- Takes: `request`, with the fields that docs/redis-format.md lists and the client knows; `ttl`;
+--   `may_queue`; `arrival`, once it has one; `wants_test`, for an empty message on its channel.
+-- Returns: a word, the dead holders that it found, the keys for a sweep, and after
+--   'granted': the fence, and whether a notice to it was missed;
+--   'queued': the arrival, the place in the queue, for how long the blocker is sure to notify, whether
+--     it is subscribed, and the key of a lease that is in the way;
+--   'busy': that key;
+--   'full': the position of the claim whose queue is.
+function commands.acquire()
   collect_garbage()
   local overdue = expire_pins()
   local request, limits = live(own_token), nil
   if not request then
-    request = {
-      token = own_token, owner = owner, value = value ~= '' and value or nil,
-      frozen = nesting == 'owner' and owner or nesting == 'thread' and thread_of(owner) or nil,
-      since = now, host = host, pid = tonumber(pid), file = file, line = tonumber(line),
-      -- A waiter that was taken for dead, or lost in a failover, keeps its place.
-      arrival = tonumber(arrival) or math.huge,
-    }
-    request.claims, limits = read_claims(ARGUMENTS + 11)
+    request, limits = arguments.request, attach_keys(arguments.request.claims)
+    -- A waiter that was taken for dead, or lost in a failover, keeps its place.
+    request.token, request.since, request.arrival = own_token, now, arguments.arrival or math.huge
   end
-  request.ttl, request.serial, request.pins = tonumber(ttl), serial, pins_keys
+  request.ttl, request.serial, request.pins = math.min(arguments.ttl, FOREVER), serial, pins_keys
   request.doubted = request.doubted or is_in_doubt or nil
 
   local blocker, claim
@@ -60,7 +62,7 @@ function commands.acquire(ttl, queue, wants_test, arrival, nesting, owner, value
     claim = claim or foreign_claim(request)
   end
   local lease_key = blocker and blocker.value and blocker.claims[1].key or nil
-  if claim and queue ~= '1' then return refuse({ 'busy', recovered, overdue, lease_key }) end
+  if claim and not arguments.may_queue then return refuse({ 'busy', recovered, overdue, lease_key }) end
   if claim and request.arrival == math.huge then
     for at, asked in ipairs(request.claims) do
       if is_full(asked, limits[at]) then return refuse({ 'full', recovered, overdue, at }) end
@@ -83,7 +85,7 @@ function commands.acquire(ttl, queue, wants_test, arrival, nesting, owner, value
   end
 
   local is_subscribed = request.channel ~= ''
-  if is_subscribed and wants_test == '1' then redis.pcall('PUBLISH', own_channel, '') end
+  if is_subscribed and arguments.wants_test then redis.pcall('PUBLISH', own_channel, '') end
   -- Only a scoped holder is sure to notify when it goes, and only until it expires.
   local quiet_for = blocker and blocker.held and not blocker.value and blocker.expiry - now or 0
   return {
@@ -92,6 +94,7 @@ function commands.acquire(ttl, queue, wants_test, arrival, nesting, owner, value
   }
 end
 
+-- Starts the `ttl` of a hold anew. Returns whether the hold was still there.
 function commands.renew()
   local request = live(own_token)
   if not (request and request.held) then return 0 end
@@ -100,20 +103,20 @@ function commands.renew()
   return 1
 end
 
--- Ends a hold or a wait. Takes the claims' names, and returns whether the request was still there.
+-- Ends a hold or a wait. Takes its `claims`, and returns whether the request was still there.
 function commands.release()
   local request = live(own_token)
   if request then drop(request) end
   for at = 2, request and 0 or #KEYS do
     local value = value_of(KEYS[at])
     if value == own_token then delete(KEYS[at]) end
-    if value == index then fit_shared_key({ key = KEYS[at], name = ARGV[ARGUMENTS + at - 2] }) end
+    if value == index then fit_shared_key({ key = KEYS[at], name = arguments.claims[at - 1].name }) end
   end
   if is_in_doubt then leave_tombstone(own_token, FOREVER) end
   return request and 1 or 0
 end
 
--- Deletes the overdue keys that `acquire` has named.
+-- Deletes the overdue keys that `acquire` has named. Returns how many others there are.
 function commands.sweep()
   return #expire_pins()
 end

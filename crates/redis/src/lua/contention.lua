@@ -1,5 +1,7 @@
 -- Redis runs the whole script for each call, and defining functions is much of its cost. So
 -- rule.lua and handoff.lua are the body of `define_rules`, which runs only if claims meet.
+--
+-- Provides: `rules`, `are_alone`, `admit_waiters`.
 
 local defined
 

@@ -1,4 +1,6 @@
 -- Passing freed claims on to those who wait.
+--
+-- Provides: the table in its last line, which `rules()` returns.
 
 -- How many waiters at the front of a queue are told that they may be able to pass.
 local FRONT = 16
@@ -70,7 +72,7 @@ end
 local function admit_beneath(name)
   local seen = {}
   each(beneath(name), function(member)
-    local lane = member:sub(1, -57)
+    local lane = member:sub(1, SIDE_AT - 1)
     if parse(member) == WAITERS and not seen[lane] then
       seen[lane] = true
       admit_lane(lane)

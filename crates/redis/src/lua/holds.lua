@@ -1,8 +1,13 @@
 -- Starting and ending holds, and telling the living requests from the dead.
+--
+-- Provides: `hold`, `drop`, `leave_tombstone`, `expiry_after`; `live`, `is_alive`, `has_subscriber`,
+--   `first_holder`, `current_value`, `foreign_claim`, `process_of`, `thread_of`; `collect_garbage`,
+--   `expire_pins`; `freed`, `recovered`.
 
 -- A call that went unanswered may still be on its way. For this long it finds that it is late.
 local TOMBSTONE_LIFE = 30000
 
+-- The tokens whose requests this call knows to be alive, or has dropped.
 local checked = {}
 
 -- The claims that ended in this call, whose waiters are yet to be admitted.
@@ -15,7 +20,7 @@ local function process_of(request)
 end
 
 local function thread_of(owner)
-  return owner:sub(1, 16)
+  return owner:sub(1, #own_token / 2)
 end
 
 -- Leaves a tombstone, which refuses the calls under `token` up to the one with `last_serial`.
@@ -85,11 +90,11 @@ end
 
 -- Does for a pinned key whose time is up what its TTL would have done, or else returns the key.
 local function expire_pin(pin)
-  local key, name, value, token = unpack(cmsgpack.unpack(pin:sub(17, -2)))
+  local key, name, value, token = unpack(cmsgpack.unpack(pin:sub(DIGITS + 1, -2)))
   live(token)
   if not declared[key] then return key end
-  remove_pin(pin, name)
-  if not first_holder(name) and value_of(key) == value and call('PTTL', key) == -1 then
+  remove_pin(pin, pins_of(name))
+  if not first_holder(name) and value_of(key) == value and redis_call('PTTL', key) == -1 then
     delete(key)
     freed[#freed + 1] = { name = name }
   end
@@ -100,7 +105,7 @@ local function current_value(claim)
   if horizon == FOREVER and value_of(claim.key) then
     local pins = pins_of(claim.name)
     each(pins, function(member)
-      if tonumber(member:sub(#pins + 1, #pins + 16)) > now then return true end
+      if tonumber(member:sub(#pins + 1, #pins + DIGITS)) > now then return true end
       expire_pin(member:sub(#pins + 1))
     end)
   end
@@ -140,9 +145,9 @@ end
 
 -- Drops a few expired requests, so that those on names that nobody asks for again go too.
 local function collect_garbage()
-  if first_expiry and tonumber(first_expiry:sub(2, 17)) <= now then
-    for _, member in ipairs(read('ZRANGEBYLEX', '[#', '(#' .. digits(now + 1), 'LIMIT', 0, 32)) do
-      live(member:sub(18))
+  if first_expiry and expiry_of(first_expiry) <= now then
+    for _, member in ipairs(read('ZRANGEBYLEX', '[#', '(#' .. digits(now + 1), 'LIMIT', 0, BATCH)) do
+      live(select(2, expiry_of(member)))
     end
   end
 end
@@ -151,7 +156,7 @@ end
 local function expire_pins()
   local overdue = {}
   if horizon < FOREVER then return overdue end
-  for _, member in ipairs(read('ZRANGEBYLEX', '[' .. PINS, '(' .. PINS .. digits(now + 1), 'LIMIT', 0, 32)) do
+  for _, member in ipairs(read('ZRANGEBYLEX', '[' .. PINS, '(' .. PINS .. digits(now + 1), 'LIMIT', 0, BATCH)) do
     overdue[#overdue + 1] = expire_pin(member:sub(#PINS + 1))
   end
   return overdue

@@ -5,7 +5,10 @@
 --
 -- Where a key with a TTL could be evicted, it is *pinned*: it has none, and a *pin* in the index
 -- says when it is to go. The pin outlasts the request, so that the key also goes if the request
--- is dropped by a call that may not touch it. It is stored twice: by its time, and by its name.
+-- is dropped by a call that may not touch it.
+--
+-- Provides: `value_of`, `value_for`, `set`, `delete`, `expiries`, `fit_key`, `fit_shared_key`,
+--   `pins_of`, `unpin`, `write_keys`.
 
 local values = {}
 -- Keys are written last, once the index accounts for them. And while a Cluster moves their slot,
@@ -34,11 +37,11 @@ local function write_keys()
       -- A renewal sets nothing, since Redis refuses that when it is out of memory.
       if expiry then expire(key, expiry) end
     elseif not value then
-      call('DEL', key)
+      redis_call('DEL', key)
     elseif expiry < FOREVER then
-      call('SET', key, value, 'PX', string.format('%d', expiry - now))
+      redis_call('SET', key, value, 'PX', string.format('%d', expiry - now))
     else
-      call('SET', key, value)
+      redis_call('SET', key, value)
     end
     -- A key may be declared twice.
     is_changed[key], expiries[key] = nil, nil
@@ -67,26 +70,13 @@ local function pin_of(request, claim)
   return digits(request.pinned_until) .. cmsgpack.pack(fields) .. '.'
 end
 
-local function remove_pin(pin, name)
-  if additions[1] or #removals > MOST_AT_ONCE then flush() end
-  removals[#removals + 1] = PINS .. pin
-  removals[#removals + 1] = pins_of(name) .. pin
-  erasures, has_erased_forever = erasures + 1, true
-end
-
 local function unpin(request, claim)
-  if request.pinned_until then remove_pin(pin_of(request, claim), claim.name) end
+  if request.pinned_until then remove_pin(pin_of(request, claim), pins_of(claim.name)) end
 end
 
 -- Gives the key of a holder's claim the holder's expiry.
 local function fit_key(holder, claim)
-  if holder.pinned_until then
-    local pin = pin_of(holder, claim)
-    if #additions > MOST_AT_ONCE then flush() end
-    add(PINS .. pin)
-    add(pins_of(claim.name) .. pin)
-    latest_expiry = FOREVER
-  end
+  if holder.pinned_until then add_pin(pin_of(holder, claim), pins_of(claim.name)) end
   if claim.mode ~= EXCLUSIVE then return fit_shared_key(claim) end
   expiries[claim.key] = holder.pinned_until and FOREVER or holder.expiry
 end

@@ -1,12 +1,16 @@
--- The commands that act on whoever holds a name. KEYS[2] is its key.
+-- The commands that act on whoever holds the `name` that each takes. KEYS[2] is its key.
+--
+-- Provides: more `commands`.
 
-local function value_held(name)
+local name = arguments.name
+
+local function value_held()
   first_holder(name)
   return current_value({ key = KEYS[2], name = name })
 end
 
 -- Ends the holds on `name` that began by the fence `last`, and deletes its key if that leaves none.
-local function free(name, value, last)
+local function free(value, last)
   each(lane_of(name) .. HOLDERS, function(member)
     local holder = load(token_of(member))
     if holder and holder.held and holder.fence <= last then drop(holder) end
@@ -19,20 +23,22 @@ local function free(name, value, last)
 end
 
 -- The owner may take the lease again, which an earlier copy of the call must not touch.
-local function for_owner(name, owner, act)
-  local has_it = value_held(name) == owner
+local function for_owner(act)
+  local has_it = value_held() == arguments.owner
   if has_it then act() end
   if is_in_doubt then leave_tombstone(own_token, serial) end
   return has_it and 1 or 0
 end
 
-function commands.release_key(name, owner)
-  return for_owner(name, owner, function() free(name, owner, math.huge) end)
+-- Takes the `owner`. Returns whether it had the lease.
+function commands.release_key()
+  return for_owner(function() free(arguments.owner, math.huge) end)
 end
 
-function commands.refresh_key(name, owner, ttl)
-  return for_owner(name, owner, function()
-    local holder, expiry = first_holder(name), expiry_after(tonumber(ttl))
+-- Takes the `owner` and a `ttl`. Returns whether it had the lease.
+function commands.refresh_key()
+  return for_owner(function()
+    local holder, expiry = first_holder(name), expiry_after(arguments.ttl)
     if not holder then
       expiries[KEYS[2]] = expiry
       return
@@ -42,9 +48,10 @@ function commands.refresh_key(name, owner, ttl)
   end)
 end
 
--- What `force_release` takes: the key's value, the last fence, and the other keys of the holders.
-function commands.find_holders(name)
-  local value, others, seen = value_held(name), {}, { [KEYS[2]] = true }
+-- Returns nothing if the name is free. Otherwise the key's value, the last fence, and the other keys
+-- of the holders.
+function commands.find_holders()
+  local value, others, seen = value_held(), {}, { [KEYS[2]] = true }
   if not value then return {} end
   each(lane_of(name) .. HOLDERS, function(member)
     for _, claim in ipairs(load(token_of(member)).claims) do
@@ -54,8 +61,9 @@ function commands.find_holders(name)
   return { type(value) == 'table' and '' or value, last_number, others }
 end
 
-function commands.force_release(name, value, last_fence)
-  free(name, value, tonumber(last_fence))
+-- Takes the `value` and the `last_fence` that `find_holders` returned. Returns 1.
+function commands.force_release()
+  free(arguments.value, arguments.last_fence)
   return 1
 end
 

@@ -1,30 +1,37 @@
 -- The commands that tell who holds and who waits.
+--
+-- Provides: more `commands`.
 
 local PAGE = 100
 
--- What a request for the claims would wait behind.
+-- Takes `claims`. Returns what a request for them would wait behind: the number of waiters, the TTL of
+-- another program's key, the holder's process, and by how much the clock has stepped back.
 function commands.inspect()
-  local request = { claims = read_claims(ARGUMENTS), arrival = math.huge }
+  attach_keys(arguments.claims)
+  local request = { claims = arguments.claims, arrival = math.huge }
   local holder, claim = rules().first_blocker(request, rules().passes_all)
   local foreign = not holder and foreign_claim(request)
   claim = claim or foreign or request.claims[1]
   -- A hold that begins in the future, or ends later than it asked for, shows that the clock stepped back.
   local step = holder and math.max(0, holder.since - now, holder.value and 0 or holder.expiry - now - holder.ttl)
   return {
-    count(lane_of(claim.name) .. WAITERS), foreign and call('PTTL', claim.key) or false,
+    count(lane_of(claim.name) .. WAITERS), foreign and redis_call('PTTL', claim.key) or false,
     holder and process_of(holder) or false, step or 0,
   }
 end
 
--- The claims of the requests in one page of a section, and the member that the next page follows.
-function commands.list(section, name, after)
+-- Takes a `section` of the index, a `name`, and the member that the page comes `after`. Returns that
+-- member for the next page, and for each claim in this one: the token, the name, the mode, whether it
+-- is wide, whether it is held, its fence or arrival, the time left, and the process.
+function commands.list()
+  local section, name, after = arguments.section, arguments.name, arguments.after
   local low, high = bounds(({ all = '#', name = lane_of(name), wide = 'W', beneath = beneath(name) })[section])
   if section == 'all' then high = '(' .. PINS end
   local page = read('ZRANGEBYLEX', after == '' and low or '(' .. after, high, 'LIMIT', 0, PAGE)
   local found = {}
   for _, member in ipairs(page) do
     -- The dead are left for an acquisition to find, which reports them.
-    local request = load(section == 'all' and member:sub(18) or token_of(member))
+    local request = load(section == 'all' and select(2, expiry_of(member)) or token_of(member))
     for _, claim in ipairs(request and is_alive(request) and request.claims or {}) do
       found[#found + 1] = {
         request.token, claim.name, claim.mode, claim.wide and 1 or 0, request.held and 1 or 0,
@@ -34,7 +41,7 @@ function commands.list(section, name, after)
     end
   end
   if section == 'name' and after == '' and value_of(KEYS[2]) and not first(lane_of(name) .. HOLDERS) then
-    local left = call('PTTL', KEYS[2])
+    local left = redis_call('PTTL', KEYS[2])
     found[#found + 1] = { '', name, EXCLUSIVE, 0, 1, 0, left >= 0 and left }
   end
   return { page[PAGE] or false, found }

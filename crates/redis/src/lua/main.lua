@@ -1,4 +1,4 @@
--- One call.
+-- Runs the command. Returns the server's time and the command's reply, which a late call lacks.
 
 -- Whether the caller has given up, or a later call of its has come first.
 local function is_late()
@@ -15,7 +15,7 @@ if not commands[command] then define_rarer_commands() end
 
 local reply
 if not (not_after and is_late()) then
-  reply = commands[command](unpack(ARGV, ARGUMENTS, math.min(#ARGV, ARGUMENTS + 10)))
+  reply = commands[command]()
 end
 admit_waiters()
 close_index()

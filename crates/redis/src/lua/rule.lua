@@ -1,4 +1,6 @@
--- The grant rule, as numbered in docs/grant-rule.md. table/rule.rs is its twin.
+-- The grant rule, as numbered in docs/grant-rule.md. crates/table/src/rule.rs is its twin.
+--
+-- Provides to handoff.lua: `obstacle`, `first_blocker`, `each_ancestor`, `passes_none`, `passes_all`.
 
 -- Visits the names above `name`, if a wide claim may be on one.
 local function each_ancestor(name, visit)
@@ -73,7 +75,7 @@ local function waits_for(waiter, owner, held_up)
     if held_up[token] or (blocker.held and blocker.owner:sub(1, #owner) == owner) then return true end
     if not blocker.held then return follow(token) end
     for _, scope in ipairs({ blocker.owner, thread_of(blocker.owner) }) do
-      each('O' .. scope .. '/', function(member) follow(member:sub(-32)) end)
+      each('O' .. scope .. '/', function(member) follow(member:sub(-#token)) end)
     end
   end
   while #pending > 0 do

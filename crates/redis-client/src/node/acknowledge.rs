@@ -71,12 +71,12 @@ impl Node {
     pub(super) fn acknowledge(&self, timeouts: Timeouts) -> Outcome<bool> {
         let is_on_any = self.await_replicas(timeouts)?;
         // The other thread may have lowered the count meanwhile, as a replica left.
-        self.undeposed().map(|_| is_on_any)
+        self.facts_of_primary().map(|_| is_on_any)
     }
 
     fn await_replicas(&self, timeouts: Timeouts) -> Outcome<bool> {
         let policy = self.endpoint.replicas;
-        let expected = match (policy, self.undeposed()?) {
+        let expected = match (policy, self.facts_of_primary()?) {
             (Acknowledgement::Exactly(count), _) => count,
             (_, facts) if facts.can_wait == Some(false) => facts.replicas_required(&self.endpoint),
             (_, facts) => facts.replicas.expected(),
@@ -120,7 +120,7 @@ impl Node {
                 return Err(Cause::Unsettled.because(text));
             }
             slice = (slice * 2).min(LONGEST_WAIT).min(end.left());
-            let outcome = (self.examine(timeouts).and_then(|()| self.undeposed().map(drop)))
+            let outcome = (self.examine(timeouts).and_then(|()| self.facts_of_primary().map(drop)))
                 .and_then(|()| self.wait(wanted, slice, timeouts));
             match outcome {
                 // Time can run out behind the other thread's waits for the same replicas.

@@ -9,12 +9,11 @@ use redis::{Value, cmd};
 use super::Node;
 use super::facts::Clock;
 use crate::connection::Timeouts;
-use crate::failure::{Cause, Failure, Outcome, error_in, is_interrupted};
-use crate::reply;
-use crate::script::{self, Call, Command, Terms};
+use crate::failure::{Cause, Failure, Outcome, error_in, fields, is_interrupted, read};
+use crate::script_call::{CALL_LIFE, Effect, ScriptCall, Terms};
 
 /// What the script answered to a call.
-pub(crate) struct Reply {
+pub struct Reply {
     pub value: Value,
     pub node: Arc<Node>,
     pub sent: Instant,
@@ -34,40 +33,39 @@ pub(crate) enum Redirection {
 type Answer = Outcome<Result<Reply, Redirection>>;
 
 impl Node {
-    /// Fails if the server is not fit for `call`. A hold is renewed and released on any.
-    fn check(&self, call: &Call) -> Outcome<()> {
+    /// Fails if the server is not fit for a call with this `effect`.
+    fn check(&self, effect: Effect) -> Outcome<()> {
         let facts = self.facts();
-        match call.command {
-            Command::Renew | Command::Release => Ok(()),
-            Command::Acquire => facts.check_version().and(facts.check_safety(&self.endpoint)),
-            _ => facts.check_version(),
+        match effect {
+            Effect::Extends | Effect::Ends => Ok(()),
+            Effect::Creates => facts.check_version().and(facts.check_safety(&self.endpoint)),
+            Effect::Harmless | Effect::Changes => facts.check_version(),
         }
     }
 
-    /// Learns what must be known before `call` writes anything.
-    pub(super) fn prepare(&self, call: &Call, timeouts: Timeouts) -> Outcome<()> {
-        let index = &call.keys.index;
+    /// Learns what must be known before a call with this first `key` writes anything.
+    pub(super) fn prepare(&self, effect: Effect, key: &[u8], timeouts: Timeouts) -> Outcome<()> {
         if self.endpoint.is_proxy {
-            self.facts().turn_to(index);
+            self.facts().turn_to(key);
         }
         // A refusal may be out of date.
-        self.ask_questions(index, self.check(call).is_ok(), timeouts)?;
-        self.check(call)?;
-        if self.may_be_sharded && call.command.starts_from_a_name() {
-            self.check_sharding(index, timeouts)?;
+        self.ask_questions(key, self.check(effect).is_ok(), timeouts)?;
+        self.check(effect)?;
+        if self.may_be_sharded && effect.has_deadline() {
+            self.check_sharding(key, timeouts)?;
         }
         self.count_replicas(timeouts)
     }
 
     /// Runs `calls`, mostly in one round trip, and waits for the replicas if a reply must last.
     /// Each call has its own answer. `asking` follows a Cluster's `ASK`.
-    pub fn run(
+    pub(crate) fn run(
         self: &Arc<Self>,
-        calls: &mut [Call],
+        calls: &mut [ScriptCall],
         asking: bool,
         timeouts: Timeouts,
     ) -> Outcome<Vec<Answer>> {
-        self.prepare(&calls[0], timeouts)?;
+        self.prepare(calls[0].operation.effect, &calls[0].keys.names[0], timeouts)?;
         let mut answers: Vec<Option<Answer>> = calls.iter().map(|_| None).collect();
         let mut lacks_script = false;
         while answers.iter().any(Option::is_none) {
@@ -81,7 +79,7 @@ impl Node {
         let mut acknowledged = None;
         for (call, answer) in calls.iter().zip(&mut answers) {
             if let Ok(Ok(reply)) = answer
-                && call.must_last(&reply.value)
+                && (call.operation.must_last)(&reply.value)
             {
                 match acknowledged.get_or_insert_with(|| self.acknowledge(timeouts)) {
                     Ok(by_any) => reply.is_on_a_replica = *by_any,
@@ -96,14 +94,14 @@ impl Node {
     /// that must be sent again, and returns whether the server lacks the script.
     fn exchange(
         self: &Arc<Self>,
-        mut calls: Vec<(&mut Call, &mut Option<Answer>)>,
+        mut calls: Vec<(&mut ScriptCall, &mut Option<Answer>)>,
         asking: bool,
         with_source: bool,
         timeouts: Timeouts,
     ) -> Outcome<bool> {
         let questions = self.facts().questions(&self.endpoint, false);
         let terms = self.terms(timeouts.deadline);
-        let mut commands = self.commands_for(&questions, &calls[0].0.keys.index);
+        let mut commands = self.commands_for(&questions, &calls[0].0.keys.names[0]);
         for (at, (call, _)) in calls.iter_mut().enumerate() {
             commands.extend(asking.then(|| cmd("ASKING")));
             commands.push(call.next_copy(&terms, with_source && at == 0));
@@ -111,13 +109,8 @@ impl Node {
         let sent = Instant::now();
         let replies = self.connection.send(&commands, Duration::ZERO).replies(timeouts);
         let replies = replies.map(Vec::into_iter).and_then(|mut replies| {
-            let mut facts = self.facts();
-            questions
-                .iter()
-                .zip(&mut replies)
-                .try_for_each(|(&it, reply)| facts.learn(it, reply))?;
-            drop(facts);
-            self.check(calls[0].0).map(|()| replies)
+            self.facts().learn_all(&questions, &mut replies)?;
+            self.check(calls[0].0.operation.effect).map(|()| replies)
         });
         let replies = replies.inspect_err(|_| {
             calls.iter_mut().for_each(|(call, _)| call.went_unseen());
@@ -138,7 +131,7 @@ impl Node {
                     Some(Ok(Err(Redirection::Ask(target.into()))))
                 }
                 Some(("MOVED", _)) if self.is_cluster => Some(Ok(Err(Redirection::Moved))),
-                None if must_pin && call.command.sets_an_expiry() => {
+                None if must_pin && call.operation.sets_expiry => {
                     call.is_in_doubt = true;
                     None
                 }
@@ -150,7 +143,8 @@ impl Node {
 
     /// `None` if the script found the call late.
     fn reply(self: &Arc<Self>, value: Value, sent: Instant) -> Outcome<Option<Reply>> {
-        let (time, value) = reply::unwrap(value)?;
+        let mut next = fields(value)?;
+        let (time, value) = (read(next())?, Some(next()).filter(|value| *value != Value::Nil));
         self.facts().clock = Some(Clock { time, seen: Instant::now() });
         let node = Arc::clone(self);
         Ok(value.map(|value| Reply {
@@ -165,7 +159,7 @@ impl Node {
 
     fn terms(&self, deadline: Deadline) -> Terms<'_> {
         let facts = self.facts();
-        let life = deadline.left().min(script::CALL_LIFE);
+        let life = deadline.left().min(CALL_LIFE);
         let end =
             |Clock { time, seen }| time.saturating_add((seen.elapsed() + life).as_millis() as u64);
         Terms {
@@ -176,7 +170,7 @@ impl Node {
     }
 
     /// Sends `call` behind all that was sent before, and does not wait for the outcome.
-    pub fn post(&self, mut call: Call) {
+    pub fn post(&self, mut call: ScriptCall) {
         let command = call.next_copy(&self.terms(Deadline::NEVER), false);
         self.connection.send(&[command], Duration::ZERO);
     }

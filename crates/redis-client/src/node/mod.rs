@@ -14,7 +14,9 @@ use std::time::{Duration, Instant};
 use contract::time::Deadline;
 use redis::{Cmd, Value, cmd};
 
-pub(super) use self::calls::{Redirection, Reply};
+pub(crate) use self::calls::Redirection;
+pub use self::calls::Reply;
+pub use self::describe::Primary;
 pub use self::facts::Eviction;
 use self::facts::{Clock, Facts, Question};
 use super::connection::{CLOSED, Connection, Timeouts};
@@ -27,7 +29,7 @@ const TEST_AFTER: Duration = Duration::from_secs(10);
 /// How long waiters poll after another client has failed to notify one.
 const POLL_FOR: Duration = Duration::from_secs(60);
 
-pub(super) struct Node {
+pub struct Node {
     pub address: Address,
     pub connection: Connection,
     pub is_cluster: bool,
@@ -40,7 +42,7 @@ pub(super) struct Node {
     may_be_sharded: bool,
     facts: Mutex<Facts>,
     next_count: Mutex<Option<Deadline>>,
-    /// By index: whether all keys of its prefix are on one server, and until when that is known.
+    /// By the first key of a call: whether all keys that begin as it does are on one server, and until when that is known.
     prefixes: Mutex<HashMap<Vec<u8>, (bool, Deadline)>>,
     polls_until: Mutex<Deadline>,
 }
@@ -87,7 +89,7 @@ impl Node {
             time: seconds.saturating_mul(1000).saturating_add(microseconds / 1000),
             seen: Instant::now(),
         });
-        questions.into_iter().try_for_each(|question| facts.learn(question, next()))?;
+        facts.learn_all(&questions, replies)?;
         if facts.mode.as_deref() == Some("sentinel") {
             let text = "it is a Sentinel. Use redis+sentinel://host:port/primary-name";
             return Err(Cause::Refused.because(text));
@@ -126,7 +128,7 @@ impl Node {
     }
 
     /// The facts, unless a replica has left since the primary was last found.
-    fn undeposed(&self) -> Outcome<MutexGuard<'_, Facts>> {
+    fn facts_of_primary(&self) -> Outcome<MutexGuard<'_, Facts>> {
         let facts = self.facts();
         let is_fixed = matches!(self.endpoint.replicas, Acknowledgement::Exactly(_));
         match facts.replicas.has_lost_one && !is_fixed {
@@ -141,7 +143,7 @@ impl Node {
     }
 
     pub fn may_be_deposed(&self) -> bool {
-        self.undeposed().is_err()
+        self.facts_of_primary().is_err()
     }
 
     /// Takes note that it has been found to be the primary, unless it lacks a replica that it
@@ -190,7 +192,6 @@ impl Node {
             return Ok(());
         }
         let replies = self.ask_all(&self.commands_for(&questions, key), timeouts)?;
-        let mut facts = self.facts();
-        questions.into_iter().zip(replies).try_for_each(|(it, reply)| facts.learn(it, reply))
+        self.facts().learn_all(&questions, replies)
     }
 }

@@ -21,17 +21,17 @@ use redis::{Cmd, Value};
 use rustix::event::PollFlags;
 use rustix::io::Errno;
 
-pub(super) use self::name::Name;
+pub use self::name::Name;
 use self::pipeline::{Pipeline, Stream};
 use self::socket::{Bytes, Socket};
 use super::failure::{Cause, Outcome, error_in};
 use super::url::{Address, Credentials, Tls};
 
-pub(super) const CLOSED: &str = "it closed the connection";
+pub const CLOSED: &str = "it closed the connection";
 
 /// How long to wait for replies.
 #[derive(Clone, Copy)]
-pub(super) struct Timeouts<'a> {
+pub struct Timeouts<'a> {
     pub deadline: Deadline,
     /// A connection that owes a reply for this long may have died unnoticed.
     pub silence: Duration,
@@ -46,7 +46,7 @@ impl Timeouts<'_> {
     }
 }
 
-pub(super) struct Connection {
+pub struct Connection {
     /// The host name that led here, if any.
     pub name: Option<Arc<Name>>,
     socket: Arc<Socket>,
@@ -61,7 +61,7 @@ struct State {
 }
 
 /// Commands on their way. Once this is dropped, so are their replies.
-pub(super) struct Pending<'a> {
+pub struct Pending<'a> {
     connection: &'a Connection,
     id: u64,
     blocks_for: Duration,

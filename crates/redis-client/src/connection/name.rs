@@ -32,7 +32,7 @@ pub(super) fn resolve(host: &str, deadline: Deadline) -> io::Result<Vec<IpAddr>>
 }
 
 /// A host name that led to a server.
-pub(crate) struct Name {
+pub struct Name {
     host: String,
     state: Mutex<State>,
     answered: Condvar,

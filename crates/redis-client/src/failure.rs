@@ -2,13 +2,13 @@
 
 use std::io;
 
-use contract::error::escape;
+use contract::error::{Error, Kind, escape};
 use redis::Value;
 
 use super::url::Address;
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Cause {
+pub enum Cause {
     /// The connection was closed, or gave no answer. A command may have been carried out.
     Broken,
     /// The server says that it will serve again soon: worth waiting for as long as for a lock.
@@ -22,13 +22,13 @@ pub(super) enum Cause {
 }
 
 #[derive(Clone)]
-pub(super) struct Failure {
+pub struct Failure {
     pub cause: Cause,
     pub text: String,
     pub server: Option<String>,
 }
 
-pub(super) type Outcome<T> = Result<T, Failure>;
+pub type Outcome<T> = Result<T, Failure>;
 
 impl Cause {
     pub fn because(self, text: impl Into<String>) -> Failure {
@@ -56,6 +56,18 @@ impl Failure {
     }
 }
 
+/// The error for a caller whose call has certainly had no effect.
+impl From<Failure> for Error {
+    fn from(failure: Failure) -> Self {
+        let kind = match failure.cause {
+            Cause::Busy => Kind::Stalled,
+            Cause::Refused => Kind::Refused,
+            Cause::Broken | Cause::Unsettled | Cause::Replica => Kind::Unavailable,
+        };
+        Self::new(kind, failure.message())
+    }
+}
+
 impl From<io::Error> for Failure {
     fn from(error: io::Error) -> Self {
         Cause::Broken.because(error.to_string())
@@ -63,7 +75,7 @@ impl From<io::Error> for Failure {
 }
 
 /// A reply's error code and the rest of its text.
-pub(super) fn error_in(reply: &Value) -> Option<(&str, &str)> {
+pub fn error_in(reply: &Value) -> Option<(&str, &str)> {
     let Value::ServerError(error) = reply else { return None };
     let details = error.details().unwrap_or_default();
     // Before Redis 7, the error of a command in a script follows the script's name and line.
@@ -72,12 +84,12 @@ pub(super) fn error_in(reply: &Value) -> Option<(&str, &str)> {
 }
 
 /// Whether a script stopped half-way, at a key of a slot that is on the move.
-pub(super) fn is_interrupted(reply: &Value) -> bool {
+pub fn is_interrupted(reply: &Value) -> bool {
     error_in(reply).is_some_and(|(_, details)| details.contains("non local key"))
 }
 
 /// The reply, unless it is an error.
-pub(super) fn accepted(reply: Value) -> Outcome<Value> {
+pub fn accepted(reply: Value) -> Outcome<Value> {
     let Some((code, details)) = error_in(&reply) else { return Ok(reply) };
     let text = format!("{} {}", escape(code), escape(details));
     Err(match code {
@@ -111,7 +123,7 @@ const DENIALS: [&str; 9] = [
 
 /// `None` if the server lacks the command or forbids it. Any other error may pass, and so is no
 /// answer.
-pub(super) fn permitted(reply: Value) -> Outcome<Option<Value>> {
+pub fn permitted(reply: Value) -> Outcome<Option<Value>> {
     let is_denied = error_in(&reply).is_some_and(|(code, details)| {
         let text = format!("{code} {details}").to_ascii_lowercase();
         matches!(code, "NOPERM" | "NOPROTO") || DENIALS.iter().any(|denial| text.contains(denial))
@@ -120,10 +132,16 @@ pub(super) fn permitted(reply: Value) -> Outcome<Option<Value>> {
 }
 
 /// The reply as a `T`.
-pub(super) fn read<T: redis::FromRedisValue>(reply: Value) -> Outcome<T> {
+pub fn read<T: redis::FromRedisValue>(reply: Value) -> Outcome<T> {
     redis::from_redis_value(accepted(reply)?).map_err(|_| unexpected())
 }
 
-pub(super) fn unexpected() -> Failure {
+/// Gives the fields of a list one by one, and then `Nil`, which ends a list in Lua.
+pub fn fields(reply: Value) -> Outcome<impl FnMut() -> Value> {
+    let mut fields = read::<Vec<Value>>(reply)?.into_iter();
+    Ok(move || fields.next().unwrap_or(Value::Nil))
+}
+
+pub fn unexpected() -> Failure {
     Cause::Refused.because("it gave an unexpected reply")
 }

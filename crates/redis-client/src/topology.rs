@@ -15,9 +15,9 @@ use super::node::Node;
 use super::url::{Address, Endpoint};
 
 /// A Sentinel pings each second, and reconnects within another.
-pub(super) const RECONNECTION: Duration = Duration::from_secs(3);
+pub const RECONNECTION: Duration = Duration::from_secs(3);
 
-pub(super) struct Topology {
+pub struct Topology {
     /// The same in every process, however it spells the URL.
     pub identity: String,
     pub is_cluster: bool,
@@ -88,12 +88,12 @@ fn beside(asked: &Address, host: &str, port: u16) -> Address {
 }
 
 /// Where an `ASK 3999 host:port` reply points.
-pub(super) fn redirection(details: &str, asked: &Address) -> Option<Address> {
+pub fn redirection(details: &str, asked: &Address) -> Option<Address> {
     let (host, port) = details.split_once(' ')?.1.rsplit_once(':')?;
     Some(beside(asked, host, port.parse().ok()?))
 }
 
-pub(super) struct Report {
+pub struct Report {
     pub primary: Address,
     /// Whether a replica is thought to follow it.
     pub has_replica: bool,
@@ -102,7 +102,7 @@ pub(super) struct Report {
 }
 
 /// During a failover the old primary still takes writes, which will be lost, so there is none.
-pub(super) fn ask_sentinel(
+pub fn ask_sentinel(
     sentinel: &Address,
     service: &str,
     endpoint: &Endpoint,

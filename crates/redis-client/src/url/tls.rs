@@ -25,7 +25,7 @@ pub(super) const OPTIONS: [&str; 13] = [
 
 /// All text is UTF-8 without a zero byte, as OpenSSL's binding demands.
 #[derive(Clone, Default, PartialEq, Eq)]
-pub(crate) struct Tls {
+pub struct Tls {
     pub cafile: Option<PathBuf>,
     pub capath: Option<PathBuf>,
     pub local_cert: Option<PathBuf>,

@@ -12,11 +12,10 @@ use contract::error::{Result, fail};
 use contract::time::Deadline;
 use os::PerProcess;
 
-use super::client::Pace;
+use super::client::{Client, Pace};
 use super::failure::Outcome;
 use super::node::Reply;
-use super::script::{self, Token};
-use super::tenure::Tenure;
+use super::script_call::{CALL_LIFE, ScriptCall, Token};
 
 const RETRY_AFTER: Duration = Duration::from_millis(100);
 /// A reply is of use for as long as the hold lasts, but other jobs wait behind it.
@@ -28,16 +27,38 @@ const MOST_JOBS: usize = 100_000;
 
 static WATCHDOG: PerProcess<Watchdog> = PerProcess::new();
 
+/// Something on a server that lasts as long as it is renewed.
+pub trait Watched: Send + Sync {
+    /// The [`Client::server_id`] that it began with, and what tells it apart there.
+    fn id(&self) -> (u64, Token);
+
+    /// The client and the slot of its calls.
+    fn place(&self) -> (&Client, u16);
+
+    fn ttl(&self) -> Duration;
+
+    /// For how long it is sure to last.
+    fn time_left(&self) -> Duration;
+
+    fn renewal(&self) -> ScriptCall;
+
+    /// Takes in the reply to a renewal. Returns whether the server still has it.
+    fn renewed(&self, reply: &Reply) -> bool;
+
+    /// Ends it, after another release that may or may not have.
+    fn late_release(&self) -> ScriptCall;
+}
+
 #[derive(Default)]
 struct Watchdog {
-    agenda: Mutex<Agenda>,
+    schedule: Mutex<Schedule>,
     changed: Condvar,
 }
 
 #[derive(Default)]
-struct Agenda {
+struct Schedule {
     threads: usize,
-    /// By `Tenure::server`.
+    /// By the first half of `Watched::id`.
     servers: HashMap<u64, Jobs>,
     /// No job is due before this. It outlives the job that set it, so that a run of short holds
     /// does not wake a thread for each.
@@ -53,40 +74,39 @@ struct Jobs {
 
 #[derive(Clone)]
 struct Job {
-    tenure: Arc<Tenure>,
+    hold: Arc<dyn Watched>,
     due: Instant,
-    /// The job is done this much before it is due, if that saves a round trip.
-    leeway: Duration,
+    /// From one try to the next. It is done a quarter of this early, if that saves a round trip.
+    period: Duration,
     /// For a release: when it is no longer worth trying.
     release_until: Option<Deadline>,
 }
 
-/// Makes sure of a thread for `server`. Called before a lock is asked for, when failing is still
+/// Makes sure of a thread for `hold`. Called before a lock is asked for, when failing is still
 /// harmless.
-pub(super) fn start(server: u64) -> Result<()> {
+pub fn start(hold: &dyn Watched) -> Result<()> {
     let watchdog = WATCHDOG.get();
-    watchdog.staff(&mut watchdog.agenda(), server).map_err(|cause| {
+    watchdog.ensure_thread(&mut watchdog.schedule(), hold.id().0).map_err(|cause| {
         fail!(Unavailable, "the thread that renews locks cannot be started: {cause}")
     })
 }
 
-/// Keeps renewing a hold that was asked for at the time `sent`.
-pub(super) fn renew(tenure: &Arc<Tenure>, sent: Instant) {
-    let (tenure, period) = (Arc::clone(tenure), tenure.period());
-    WATCHDOG.get().add(Job { tenure, due: sent + period, leeway: period / 4, release_until: None });
+/// Renews `hold` when that is `due`, and then after each `period`.
+pub fn renew(hold: Arc<dyn Watched>, due: Instant, period: Duration) {
+    WATCHDOG.get().add(Job { hold, due, period, release_until: None });
 }
 
-pub(super) fn forget(tenure: &Tenure) {
-    let mut agenda = WATCHDOG.get().agenda();
-    agenda.servers.get_mut(&tenure.server).map(|jobs| jobs.by_token.remove(&tenure.token));
+pub fn forget(hold: &dyn Watched) {
+    let (mut schedule, (server, token)) = (WATCHDOG.get().schedule(), hold.id());
+    schedule.servers.get_mut(&server).map(|jobs| jobs.by_token.remove(&token));
 }
 
-pub(super) fn release_later(tenure: &Arc<Tenure>) {
-    let life = tenure.ttl.saturating_mul(2).saturating_add(script::CALL_LIFE);
+pub fn release_later(hold: Arc<dyn Watched>) {
+    let life = hold.ttl().saturating_mul(2).saturating_add(CALL_LIFE);
     WATCHDOG.get().add(Job {
-        tenure: Arc::clone(tenure),
+        hold,
         due: Instant::now() + RETRY_AFTER,
-        leeway: RETRY_AFTER / 2,
+        period: RETRY_AFTER * 2,
         release_until: Some(Deadline::after(life)),
     });
 }
@@ -98,52 +118,51 @@ impl Job {
 
     /// When to try again after a try that `started` then.
     fn retry(&self, started: Instant) -> Instant {
-        started + RETRY_AFTER.min(self.leeway * 2)
+        started + RETRY_AFTER.min(self.period / 2)
     }
 
     /// When the job is due again after `outcome`, unless it is done.
     fn next(&self, outcome: Outcome<Reply>, started: Instant) -> Option<Instant> {
         match outcome {
-            Ok(reply) if !self.is_release() && !self.tenure.renewed(&reply) => None,
-            Ok(Reply { doubt: None, sent, .. }) => {
-                (!self.is_release()).then(|| sent + self.tenure.period())
-            }
+            Ok(reply) if !self.is_release() && !self.hold.renewed(&reply) => None,
+            Ok(Reply { doubt: None, sent, .. }) => (!self.is_release()).then(|| sent + self.period),
             _ => Some(self.retry(started)),
         }
     }
 }
 
 impl Watchdog {
-    fn agenda(&self) -> MutexGuard<'_, Agenda> {
-        os::lock(&self.agenda)
+    fn schedule(&self) -> MutexGuard<'_, Schedule> {
+        os::lock(&self.schedule)
     }
 
     /// Starts another thread, unless there is one for `server` and each other that has jobs.
-    fn staff(&'static self, agenda: &mut Agenda, server: u64) -> std::io::Result<()> {
+    fn ensure_thread(&'static self, schedule: &mut Schedule, server: u64) -> std::io::Result<()> {
         let is_busy = |(other, jobs): &(&u64, &Jobs)| {
             **other != server && (jobs.is_taken || !jobs.by_token.is_empty())
         };
-        if agenda.threads <= agenda.servers.iter().filter(is_busy).count().min(MOST_THREADS - 1) {
+        if schedule.threads <= schedule.servers.iter().filter(is_busy).count().min(MOST_THREADS - 1)
+        {
             os::spawn("baton-watchdog", || self.run())?;
-            agenda.threads += 1;
+            schedule.threads += 1;
         }
         Ok(())
     }
 
     fn add(&'static self, job: Job) {
-        let mut agenda = self.agenda();
-        self.wake_by(&mut agenda, job.due);
-        // For a lease's release, and for a hold whose thread another Fiber's has taken meanwhile.
-        let _ = self.staff(&mut agenda, job.tenure.server);
-        let jobs = &mut agenda.servers.entry(job.tenure.server).or_default().by_token;
+        let (mut schedule, (server, token)) = (self.schedule(), job.hold.id());
+        self.wake_by(&mut schedule, job.due);
+        // `start` may not have been called, or its thread may have other jobs by now.
+        let _ = self.ensure_thread(&mut schedule, server);
+        let jobs = &mut schedule.servers.entry(server).or_default().by_token;
         if !job.is_release() || jobs.len() < MOST_JOBS {
-            jobs.insert(job.tenure.token, job);
+            jobs.insert(token, job);
         }
     }
 
-    fn wake_by(&self, agenda: &mut Agenda, due: Instant) {
-        if agenda.alarm.is_none_or(|alarm| due < alarm) {
-            agenda.alarm = Some(due);
+    fn wake_by(&self, schedule: &mut Schedule, due: Instant) {
+        if schedule.alarm.is_none_or(|alarm| due < alarm) {
+            schedule.alarm = Some(due);
             self.changed.notify_all();
         }
     }
@@ -153,8 +172,10 @@ impl Watchdog {
             let (server, jobs) = self.await_jobs();
             let (urgency, started) = (self.urgency(server), Instant::now());
             // A Cluster's slots may have moved since the grant.
-            let place =
-                |job: &Job| (job.is_release(), job.tenure.client.server_id(job.tenure.keys.slot));
+            let place = |job: &Job| {
+                let (client, slot) = job.hold.place();
+                (job.is_release(), client.server_id(slot))
+            };
             let mut jobs: Vec<_> = jobs.into_iter().map(|job| (place(&job), job)).collect();
             jobs.sort_by_key(|(place, _)| *place);
             for group in jobs.chunk_by(|a, b| a.0 == b.0) {
@@ -168,38 +189,38 @@ impl Watchdog {
                     }
                 }
             }
-            let mut agenda = self.agenda();
-            agenda.servers.entry(server).or_default().is_taken = false;
-            self.wake_by(&mut agenda, Instant::now());
+            let mut schedule = self.schedule();
+            schedule.servers.entry(server).or_default().is_taken = false;
+            self.wake_by(&mut schedule, Instant::now());
         }
     }
 
     /// Takes a server on which a job is due. Returns its jobs that are due, or soon will be.
     fn await_jobs(&self) -> (u64, Vec<Job>) {
-        let mut agenda = self.agenda();
+        let mut schedule = self.schedule();
         loop {
             let now = Instant::now();
             let left =
-                agenda.alarm.map_or(Duration::MAX, |alarm| alarm.saturating_duration_since(now));
+                schedule.alarm.map_or(Duration::MAX, |alarm| alarm.saturating_duration_since(now));
             if !left.is_zero() {
-                agenda = os::wait(&self.changed, agenda, left);
+                schedule = os::wait(&self.changed, schedule, left);
                 continue;
             }
-            agenda.servers.retain(|_, jobs| {
+            schedule.servers.retain(|_, jobs| {
                 jobs.by_token.retain(|_, job| !job.release_until.is_some_and(Deadline::has_passed));
                 jobs.is_taken || !jobs.by_token.is_empty()
             });
-            let earliest = (agenda.servers.iter().filter(|(_, jobs)| !jobs.is_taken))
+            let earliest = (schedule.servers.iter().filter(|(_, jobs)| !jobs.is_taken))
                 .filter_map(|(&server, jobs)| {
                     Some((jobs.by_token.values().map(|job| job.due).min()?, server))
                 })
                 .min();
             // While a job is due the alarm stays so, and the other threads look for theirs.
-            agenda.alarm = earliest.map(|(due, _)| due);
+            schedule.alarm = earliest.map(|(due, _)| due);
             if let Some((_, server)) = earliest.filter(|&(due, _)| due <= now) {
-                let jobs = agenda.servers.entry(server).or_default();
+                let jobs = schedule.servers.entry(server).or_default();
                 jobs.is_taken = true;
-                let is_near = |job: &&Job| job.due <= now + job.leeway;
+                let is_near = |job: &&Job| job.due <= now + job.period / 4;
                 return (server, jobs.by_token.values().filter(is_near).cloned().collect());
             }
         }
@@ -207,11 +228,11 @@ impl Watchdog {
 
     /// Does jobs of one kind. Returns whether the server answered.
     fn work(&self, batch: &[&Job], (ttl, hold_ends): (Duration, Deadline)) -> bool {
-        let Job { tenure: first, release_until, .. } = batch[0];
-        let (client, started) = (&first.client, Instant::now());
+        let Job { hold: first, release_until, .. } = batch[0];
+        let (client, started) = (first.place().0, Instant::now());
         let call = |job: &&Job| match release_until {
-            Some(_) => job.tenure.release(true),
-            None => job.tenure.renewal(),
+            Some(_) => job.hold.late_release(),
+            None => job.hold.renewal(),
         };
         let mut calls: Vec<_> = batch.iter().map(call).collect();
         let wait = if release_until.is_some() { Duration::ZERO } else { ttl.min(LONGEST_WAIT) };
@@ -230,18 +251,19 @@ impl Watchdog {
 
     /// The shortest `ttl` and the nearest end among the holds on `server`, due or not.
     fn urgency(&self, server: u64) -> (Duration, Deadline) {
-        let agenda = self.agenda();
-        let jobs = agenda.servers.get(&server).into_iter().flat_map(|jobs| jobs.by_token.values());
-        let holds = jobs.filter(|job| !job.is_release()).map(|job| &job.tenure);
-        let ttl = holds.clone().map(|hold| hold.ttl).min();
+        let schedule = self.schedule();
+        let jobs =
+            schedule.servers.get(&server).into_iter().flat_map(|jobs| jobs.by_token.values());
+        let holds = jobs.filter(|job| !job.is_release()).map(|job| &job.hold);
+        let ttl = holds.clone().map(|hold| hold.ttl()).min();
         let left = holds.map(|hold| hold.time_left()).filter(|left| !left.is_zero()).min();
         (ttl.unwrap_or(Duration::MAX), left.map_or(Deadline::NEVER, Deadline::after))
     }
 
     /// Repeats `job` when it is `due`, or ends it, unless it was withdrawn or replaced meanwhile.
     fn plan(&self, job: &Job, due: Option<Instant>) {
-        let (mut agenda, token) = (self.agenda(), job.tenure.token);
-        let jobs = &mut agenda.servers.entry(job.tenure.server).or_default().by_token;
+        let (mut schedule, (server, token)) = (self.schedule(), job.hold.id());
+        let jobs = &mut schedule.servers.entry(server).or_default().by_token;
         let is_same = |current: &&mut Job| current.is_release() == job.is_release();
         match (jobs.get_mut(&token).filter(is_same), due) {
             (Some(current), Some(due)) => current.due = due,

@@ -130,6 +130,14 @@ impl Facts {
         QUESTIONS.into_iter().filter(is_due).collect()
     }
 
+    pub fn learn_all(
+        &mut self,
+        questions: &[Question],
+        replies: impl IntoIterator<Item = Value>,
+    ) -> Outcome<()> {
+        questions.iter().zip(replies).try_for_each(|(&question, reply)| self.learn(question, reply))
+    }
+
     pub fn learn(&mut self, question: Question, reply: Value) -> Outcome<()> {
         let answer = permitted(reply)?;
         let is_permitted = answer.is_some();

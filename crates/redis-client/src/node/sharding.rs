@@ -1,6 +1,6 @@
-//! Finding out whether a proxy would put a lock's key on another server than other clients do.
+//! Finding out whether a proxy would put a script's keys on another server than other clients do.
 //!
-//! Such a proxy sends a script to the server of its first key, the index, whatever its other keys.
+//! Such a proxy sends a script to the server of its first key, whatever its other keys.
 
 use std::time::Duration;
 
@@ -10,7 +10,6 @@ use redis::{Cmd, cmd};
 use super::Node;
 use crate::connection::Timeouts;
 use crate::failure::{Cause, Outcome, read};
-use crate::keys;
 
 /// Two servers pass for one once in 2^24 tries.
 const PROBES: usize = 24;
@@ -22,19 +21,19 @@ const WRITE: &str = "for at = 2, #KEYS do redis.call('SET', KEYS[at], '', 'PX', 
 const FIND: &str = "return redis.call('DEL', KEYS[1])";
 
 impl Node {
-    /// Fails unless all keys under the prefix of `index` are on its server.
-    pub(super) fn check_sharding(&self, index: &[u8], timeouts: Timeouts) -> Outcome<()> {
-        let known = os::lock(&self.prefixes).get(index).copied();
+    /// Fails unless all keys that begin with `first` are on its server.
+    pub(super) fn check_sharding(&self, first: &[u8], timeouts: Timeouts) -> Outcome<()> {
+        let known = os::lock(&self.prefixes).get(first).copied();
         let is_whole = match known.filter(|(_, expiry)| !expiry.has_passed()) {
             Some((is_whole, _)) => is_whole,
             None => {
-                let is_whole = self.probe(index, timeouts)?;
+                let is_whole = self.probe(first, timeouts)?;
                 let life = if is_whole { PROBE_EVERY } else { PROBE_AFTER_REFUSAL };
                 let mut prefixes = os::lock(&self.prefixes);
                 if prefixes.len() >= MOST_PREFIXES {
                     prefixes.clear();
                 }
-                prefixes.insert(index.into(), (is_whole, Deadline::after(life)));
+                prefixes.insert(first.into(), (is_whole, Deadline::after(life)));
                 is_whole
             }
         };
@@ -47,11 +46,12 @@ impl Node {
         })
     }
 
-    /// Writes keys by way of the index, and looks for each by its own name.
-    fn probe(&self, index: &[u8], timeouts: Timeouts) -> Outcome<bool> {
-        let keys: Vec<_> = (0..PROBES).map(|_| keys::probe(index)).collect();
+    /// Writes keys by way of the `first` key, and looks for each by its own name.
+    fn probe(&self, first: &[u8], timeouts: Timeouts) -> Outcome<bool> {
+        let unused = |_| [first, format!("-probe{:016x}", os::random()).as_bytes()].concat();
+        let keys: Vec<_> = (0..PROBES).map(unused).collect();
         let life = self.endpoint.io_timeout.as_millis() as u64 * 2;
-        let write = cmd("EVAL").arg((WRITE, 1 + PROBES, index, &keys, life)).take();
+        let write = cmd("EVAL").arg((WRITE, 1 + PROBES, first, &keys, life)).take();
         read::<()>(self.connection.ask(write, timeouts)?)?;
         let finds: Vec<Cmd> =
             keys.iter().map(|key| cmd("EVAL").arg((FIND, 1, key)).take()).collect();

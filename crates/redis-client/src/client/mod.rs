@@ -15,7 +15,7 @@ use contract::time::Deadline;
 use super::connection::Timeouts;
 use super::failure::{Cause, Failure, Outcome};
 use super::node::{Node, Redirection, Reply};
-use super::script::{Call, Command};
+use super::script_call::{Effect, ScriptCall};
 use super::topology::{self, Topology};
 use super::url::{Address, Endpoint};
 
@@ -25,7 +25,7 @@ const TRIES_ON_BROKEN_CONNECTIONS: u32 = 3;
 const SETTLING_PAUSE: Duration = Duration::from_millis(20);
 
 /// One thread's connections to one Redis.
-pub(super) struct Client {
+pub struct Client {
     pub endpoint: Arc<Endpoint>,
     /// Never locked during I/O.
     routes: Mutex<Routes>,
@@ -43,23 +43,13 @@ struct Routes {
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Pace {
+pub(crate) struct Pace {
     /// Until when a reply is waited for.
     pub deadline: Deadline,
     /// How long a connection may owe a reply before another is tried.
     pub silence: Duration,
     /// When the first hold ends that depends on getting through.
     pub hold_ends: Deadline,
-}
-
-/// The error for a caller whose call has certainly had no effect.
-pub(super) fn unavailable(failure: &Failure) -> Error {
-    let kind = match failure.cause {
-        Cause::Busy => Kind::Stalled,
-        Cause::Refused => Kind::Refused,
-        Cause::Broken | Cause::Unsettled | Cause::Replica => Kind::Unavailable,
-    };
-    Error::new(kind, failure.message())
 }
 
 impl Client {
@@ -85,7 +75,7 @@ impl Client {
     pub fn topology(&self, deadline: Deadline) -> Result<Arc<Topology>> {
         let known = self.routes().topology.clone();
         let discover = || with_retries(deadline, || self.discover(deadline, self.silence()));
-        known.map_or_else(discover, Ok).map_err(|failure| unavailable(&failure))
+        known.map_or_else(discover, Ok).map_err(Error::from)
     }
 
     /// Stands for the server that calls for `slot` go to first.
@@ -103,12 +93,21 @@ impl Client {
         node.connection.is_open().then(|| Arc::clone(node))
     }
 
-    /// Runs `call`, and tries again where that may help. Only a release succeeds with a doubt.
-    pub fn run(&self, call: &mut Call, deadline: Deadline) -> Result<Reply> {
+    /// Whether the server has left a call unanswered, so that another would only take time.
+    pub fn has_hung(&self, slot: u16) -> bool {
+        // A connection that the server has closed would otherwise pass for a lost reply.
+        let node = self.node(slot).inspect(|node| node.connection.catch_up());
+        node.is_some_and(|node| {
+            node.connection.is_open() && !node.connection.is_responsive(self.silence())
+        })
+    }
+
+    /// Runs `call`, and tries again where that may help. Only one that `Ends` succeeds with a doubt.
+    pub fn run(&self, call: &mut ScriptCall, deadline: Deadline) -> Result<Reply> {
         let pace = Pace { deadline, silence: self.silence(), hold_ends: Deadline::NEVER };
         let outcome = with_retries(deadline, || {
             let mut reply = self.attempt(std::slice::from_mut(call), pace)?.remove(0)?;
-            match reply.doubt.take_if(|_| call.command != Command::Release) {
+            match reply.doubt.take_if(|_| call.operation.effect != Effect::Ends) {
                 Some(doubt) => {
                     call.went_unseen();
                     Err(doubt)
@@ -116,11 +115,9 @@ impl Client {
                 None => Ok(reply),
             }
         });
-        outcome.map_err(|failure| match unavailable(&failure) {
-            error if error.kind() == Kind::Refused && call.is_in_doubt => {
-                Error::new(Kind::Unavailable, failure.message())
-            }
-            error => error,
+        outcome.map_err(|failure| match failure.cause {
+            Cause::Refused if call.is_in_doubt => Error::new(Kind::Unavailable, failure.message()),
+            _ => failure.into(),
         })
     }
 
@@ -135,18 +132,21 @@ impl Client {
             let node = self.route(slot, deadline, self.silence())?;
             work(&node, Timeouts::until(deadline)).map_err(|failure| self.blame(&node, failure))
         });
-        outcome.map_err(|failure| unavailable(&failure))
+        outcome.map_err(Error::from)
     }
 
     /// Tries once to run calls of one kind that go to one primary. Each has its own outcome.
     ///
     /// After a silence it goes on waiting, and also tries new connections, one of which takes the
     /// old one's place only once it works.
-    pub fn attempt(&self, calls: &mut [Call], pace: Pace) -> Outcome<Vec<Outcome<Reply>>> {
+    pub(crate) fn attempt(
+        &self,
+        calls: &mut [ScriptCall],
+        pace: Pace,
+    ) -> Outcome<Vec<Outcome<Reply>>> {
         let (slot, Pace { deadline, silence, .. }) = (calls[0].keys.slot, pace);
-        // A hold is renewed and released where it is known to be, if no better way is found.
-        let is_for_a_hold = matches!(calls[0].command, Command::Renew | Command::Release);
-        let known = is_for_a_hold.then(|| self.node(slot)).flatten();
+        // A follow-up goes where the earlier call went, if no better way is found.
+        let known = calls[0].operation.effect.follows_up().then(|| self.node(slot)).flatten();
         let limit = self.time_to_connect(pace, deadline.share(1 + known.iter().len()));
         let (node, doubt) = match self.route(slot, limit, silence) {
             Ok(node) => (node, None),
@@ -164,7 +164,7 @@ impl Client {
         let timeouts = Timeouts { deadline, silence, on_silence: &on_silence };
         let answers = node.run(calls, false, timeouts).map_err(|it| self.blame(&node, it))?;
 
-        let judge = |(call, answer): (&mut Call, Outcome<_>)| {
+        let judge = |(call, answer): (&mut ScriptCall, Outcome<_>)| {
             let reply = answer.and_then(|it: std::result::Result<_, _>| {
                 it.or_else(|redirection| self.follow(&node, redirection, call, pace, timeouts))
             });
@@ -195,7 +195,7 @@ impl Client {
         &self,
         from: &Node,
         redirection: Redirection,
-        call: &mut Call,
+        call: &mut ScriptCall,
         pace: Pace,
         timeouts: Timeouts,
     ) -> Outcome<Reply> {

@@ -10,8 +10,9 @@ use std::time::Duration;
 
 use contract::error::{Error, Result, escape, fail, quote_path};
 use percent_encoding::percent_decode_str;
+use url::ParseError;
 
-pub(super) use self::tls::Tls;
+pub use self::tls::Tls;
 
 const OPTIONS: [&str; 12] = [
     "database",
@@ -46,7 +47,7 @@ pub struct Url<'a> {
 }
 
 impl Url<'_> {
-    pub(super) fn endpoint(self) -> Result<Endpoint> {
+    pub fn endpoint(self) -> Result<Endpoint> {
         let mut endpoint = Endpoint::parse(self.text)?;
         endpoint.tls.as_mut().map(|tls| tls.trust_as_php_does(self.ini)).transpose()?;
         Ok(endpoint)
@@ -55,7 +56,7 @@ impl Url<'_> {
 
 /// Which replicas must have a grant before it counts.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Acknowledgement {
+pub enum Acknowledgement {
     /// Those that are there.
     All,
     Exactly(u32),
@@ -64,20 +65,20 @@ pub(super) enum Acknowledgement {
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub(super) enum Address {
+pub enum Address {
     Tcp(String, u16),
     Unix(PathBuf),
 }
 
 #[derive(Clone, Default, PartialEq, Eq)]
-pub(super) struct Credentials {
+pub struct Credentials {
     pub username: Option<Vec<u8>>,
     pub password: Option<Vec<u8>>,
 }
 
 /// Not `Debug`, for it holds passwords.
 #[derive(Clone, PartialEq, Eq)]
-pub(super) struct Endpoint {
+pub struct Endpoint {
     /// The server, the Sentinels or some nodes of a Cluster.
     pub addresses: Vec<Address>,
     /// The name under which the Sentinels know the primary.
@@ -270,33 +271,29 @@ impl Endpoint {
     }
 }
 
+/// Only a single `host:port` is left to the `url` crate. It knows no list of hosts, and would cut
+/// a password at a `#`, `/` or `?`.
 fn parse_host(text: &str, default_port: u16) -> Result<Address> {
-    let (host, port) = match text.strip_prefix('[') {
-        Some(rest) => (rest.split_once(']'))
-            .filter(|(host, _)| host.parse::<std::net::Ipv6Addr>().is_ok())
-            .ok_or_else(|| invalid("has a malformed IPv6 address"))?,
-        None if text.matches(':').count() > 1 => {
-            return Err(invalid("needs brackets around an IPv6 address, as in redis://[::1]:6379"));
-        }
-        None => {
-            let (host, port) = text.split_at(text.find(':').unwrap_or(text.len()));
-            if host.is_empty()
-                || !host
-                    .chars()
-                    .all(|letter| letter.is_ascii_alphanumeric() || "-._".contains(letter))
-            {
-                return Err(invalid("needs a host name of letters, digits, dots and dashes"));
-            }
-            (host, port)
-        }
-    };
-    let port = match port {
-        "" | ":" => Some(default_port),
-        _ => port.strip_prefix(':').and_then(|port| port.parse().ok()).filter(|&port| port != 0),
-    };
-    let port =
-        port.ok_or_else(|| invalid("needs a port from 1 to 65535, or an @ after its password"))?;
-    Ok(Address::Tcp(host.to_ascii_lowercase(), port))
+    let bad_host = || invalid("needs a host name of letters, digits, dots and dashes");
+    let bad_port = || invalid("needs a port from 1 to 65535, or an @ after its password");
+    if text.matches(':').count() > 1 && !text.starts_with('[') {
+        return Err(invalid("needs brackets around an IPv6 address, as in redis://[::1]:6379"));
+    }
+    if !text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._:[]".contains(&byte)) {
+        return Err(invalid(
+            "needs a host name of letters, digits, dots and dashes, or an @ after its password",
+        ));
+    }
+    let url = url::Url::parse(&format!("redis://{text}")).map_err(|error| match error {
+        ParseError::InvalidIpv6Address => invalid("has a malformed IPv6 address"),
+        ParseError::InvalidPort => bad_port(),
+        _ => bad_host(),
+    })?;
+    let host = url.host_str().ok_or_else(bad_host)?.trim_matches(['[', ']']);
+    match url.port().unwrap_or(default_port) {
+        0 => Err(bad_port()),
+        port => Ok(Address::Tcp(host.to_ascii_lowercase(), port)),
+    }
 }
 
 #[cfg(test)]
