@@ -10,7 +10,7 @@ use crate::zend::{self, Callable, Flow, Slot, Stop};
 
 thread_local! {
     static LISTENER: Slot = const { Slot::new() };
-    /// What the listener's own locks raise goes to the log, lest it call itself without end.
+    /// What the listener's own locks raise goes to the log, or it could call itself without end.
     static IS_LISTENING: Cell<bool> = const { Cell::new(false) };
 }
 

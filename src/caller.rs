@@ -91,12 +91,12 @@ impl baton_core::Caller for Caller<'_> {
 
     fn suspend(&self, time: Duration) -> baton_core::Result<()> {
         let Some(sleep) = SLEEP.with(Slot::get) else { return Ok(()) };
-        let nap = || {
+        let call = || {
             zend::is_true(
                 Callable::resolve(&sleep, 1)?.call(Some(&zend::value(time.as_secs_f64())?))?,
             )
         };
-        self.pass_on(nap().map(drop))
+        self.pass_on(call().map(drop))
     }
 
     fn serve_interrupts(&self) -> baton_core::Result<()> {

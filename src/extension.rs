@@ -28,7 +28,7 @@ impl Module for Baton {
         let _ = alerts::deliver();
     }
 
-    /// Not sooner, for a session handler may need its lock.
+    /// Holds last until here, beyond `wind_down`, since a session handler may still need its lock.
     fn end_request() {
         alerts::end_request();
         baton_core::end_request();

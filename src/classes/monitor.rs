@@ -1,5 +1,6 @@
 //! `Baton\Monitor`, and the records that it and `status()` return.
 
+use std::rc::Rc;
 use std::time::Duration;
 
 use baton_core::Feature;
@@ -72,7 +73,7 @@ fn locks(call: &Call, url: Option<&[u8]>) -> Flow<Zval> {
     let prefix = call.string(2)?;
     let prefix = prefix.as_deref().unwrap_or(b"baton:");
     let keyspace = url.map(|url| Keyspace::new(ini::url(url), prefix, Duration::ZERO));
-    let locks = monitor::locks(keyspace.transpose().or_throw()?.as_ref().map(|it| it as _));
+    let locks = monitor::locks(keyspace.transpose().or_throw()?.map(|it| Rc::new(it) as _));
     list(locks.or_throw()?.iter().map(status_object))
 }
 
@@ -98,10 +99,10 @@ fn holds(call: &Call) -> Flow<Zval> {
 
 fn supports(call: &Call) -> Flow<Zval> {
     let (lock, wanted) = (&PhpLock::argument(call, 1)?.lock, call.bytes(2)?);
-    match Feature::NAMED.into_iter().find(|(name, _)| name.as_bytes() == &*wanted) {
-        Some((_, feature)) => value(lock.supports(feature)),
+    match Feature::NAMES.iter().position(|name| name.as_bytes() == &*wanted) {
+        Some(at) => value(lock.require(Feature::ALL[at], "").is_ok()),
         None => {
-            let names = Feature::NAMED.map(|(name, _)| name).join(", ");
+            let names = Feature::NAMES.join(", ");
             Err(call.refuse(ce::value_error(), 2, &format!("must be one of {names}")))
         }
     }

@@ -111,7 +111,7 @@ fn flock_mutex(call: &Call) -> Flow {
         }
         _ => return Err(call.wrong_type(1, "a path or a stream")),
     };
-    let lock = Lock::on(Rc::new(file), b"", Limits { timeout, ..Limits::default() });
+    let lock = Lock::on(Rc::new(file), b"", Limits { timeout, ..Limits::default() }).or_throw()?;
     call.construct(PhpLock::new(lock, streams, &FLOCK_MUTEX))
 }
 
@@ -122,7 +122,7 @@ fn redis_mutex(call: &Call, url: Option<&[u8]>) -> Flow {
     let (url, prefix) = (url.unwrap_or_default(), prefix.as_deref().unwrap_or(b"baton:"));
     arguments::check_length(call, 8, prefix, 0)?;
     let keyspace = Keyspace::new(ini::url(url), prefix, ttl).or_throw()?;
-    let lock = Lock::on(Rc::new(keyspace), &name, limits);
+    let lock = Lock::on(Rc::new(keyspace), &name, limits).or_throw()?;
     call.construct(PhpLock::new(lock, Vec::new(), &REDIS_MUTEX))
 }
 

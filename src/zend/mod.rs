@@ -31,6 +31,10 @@ use ext_php_rs::zend::{CatchError, ClassEntry, ExecuteData, ce, try_catch};
 pub use object::{Object, is_destructor_early};
 pub use slot::Slot;
 pub use stream::{Stream, absolute_path};
+pub use sys::{
+    baton_is_cleaning_up as is_cleaning_up, baton_is_exiting as is_exiting,
+    baton_is_request_ending as is_request_ending,
+};
 pub use values::{array, is_true, list, string, value};
 
 /// Why a function does not return a value.
@@ -165,21 +169,6 @@ pub fn aside(work: impl FnOnce() -> Flow) -> Flow {
         }
     })?;
     if work_exits { outcome } else { Ok(()) }
-}
-
-pub fn is_exiting() -> bool {
-    sys::baton_is_exiting()
-}
-
-/// Whether PHP is disposing of what the script left. It still calls destructors and writes the
-/// session after it has freed the first objects.
-pub fn is_cleaning_up() -> bool {
-    sys::baton_is_cleaning_up()
-}
-
-/// From `exit()` or the end of the script on.
-pub fn is_request_ending() -> bool {
-    sys::baton_is_request_ending()
 }
 
 /// The class of the pending exception.

@@ -26,8 +26,11 @@ unsafe extern "C" {
     pub fn baton_release_object(object: *mut zend_object);
     pub fn baton_log(line: *const c_char);
     pub safe fn baton_is_exiting() -> bool;
+    /// Whether PHP is disposing of what the script left. It still calls destructors and writes the
+    /// session after it has freed the first objects.
     pub safe fn baton_is_cleaning_up() -> bool;
     pub safe fn baton_can_call() -> bool;
+    /// From `exit()` or the end of the script on.
     pub safe fn baton_is_request_ending() -> bool;
     pub safe fn baton_is_interrupted() -> bool;
     pub fn baton_serve_interrupt();

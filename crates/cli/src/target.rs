@@ -53,7 +53,7 @@ impl Target {
 
     pub fn locks(&self) -> baton_core::Result<Vec<Status>> {
         let keyspace = self.redis().map(|url| Keyspace::new(url, self.prefix(), Duration::ZERO));
-        monitor::locks(keyspace.transpose()?.as_ref().map(|it| it as _))
+        monitor::locks(keyspace.transpose()?.map(|it| Rc::new(it) as _))
     }
 
     pub fn lock(&self, name: &OsStr, ttl: Duration, limits: Limits) -> baton_core::Result<Lock> {
@@ -62,9 +62,7 @@ impl Target {
             _ if !(1..=MAX_NAME).contains(&name.len()) => {
                 Err(Error::new(Kind::Invalid, format!("A name has 1 to {MAX_NAME} bytes.")))
             }
-            Some(url) => {
-                Ok(Lock::on(Rc::new(Keyspace::new(url, self.prefix(), ttl)?), name, limits))
-            }
+            Some(url) => Lock::on(Rc::new(Keyspace::new(url, self.prefix(), ttl)?), name, limits),
             None => Ok(Lock::local(name, true, limits)),
         }
     }

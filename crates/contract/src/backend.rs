@@ -31,20 +31,27 @@ impl Class {
     }
 }
 
-/// The kinds of claim that a back end grants, besides exclusive ones.
-#[derive(Clone, Copy)]
-pub struct Abilities {
-    pub class: Class,
-    pub shared: bool,
-    pub wide: bool,
-    pub permits: bool,
+/// What not every back end can do. All grant exclusive claims.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Feature {
+    Shared,
+    Wide,
+    Permits,
     /// It keeps a queue, which can be fair and have a limit.
-    pub queue: bool,
+    Queue,
+    /// It answers [`Backend::parties`].
+    Listing,
+}
+
+impl Feature {
+    pub const ALL: [Self; 5] =
+        [Self::Shared, Self::Wide, Self::Permits, Self::Queue, Self::Listing];
+    pub const NAMES: [&str; 5] = ["shared", "wide", "permits", "queue", "listing"];
 }
 
 /// One place that grants claims: a file, or a prefix on a server.
 pub trait Backend: Any {
-    fn abilities(&self) -> Abilities;
+    fn kind(&self) -> (Class, &[Feature]);
 
     fn enter(
         self: Rc<Self>,
@@ -72,9 +79,9 @@ pub trait Backend: Any {
     /// Who keeps `claims` from being granted, as far as that can be told quickly.
     fn inspect(&self, claims: &[Claim]) -> Option<Obstacle>;
 
-    /// `None` if it cannot list holders and waiters.
-    fn listing(&self) -> Option<&dyn Listing> {
-        None
+    /// The living claims that overlap `wanted`, or all.
+    fn parties(&self, _wanted: Option<&Claim>) -> Result<Vec<Party>> {
+        Err(fail!(Unsupported, "it cannot list its holders"))
     }
 
     /// The same place, whose holds belong to `owner` and end after `ttl`. `None` if it has no leases.
@@ -86,11 +93,6 @@ pub trait Backend: Any {
     fn is_lease(&self) -> bool {
         false
     }
-}
-
-pub trait Listing {
-    /// The living claims that overlap `wanted`, or all.
-    fn parties(&self, wanted: Option<&Claim>) -> Result<Vec<Party>>;
 }
 
 /// What can be done to a lease without its ticket, from any process.

@@ -26,13 +26,14 @@ impl Lease {
         let part = &lock.parts[0];
         let is_plain = part.claims.iter().all(|claim| claim.mode == Mode::EXCLUSIVE && !claim.wide);
         let leased = part.place.backend().and_then(|it| it.leased(ttl, Rc::clone(&owner)));
-        let Some(place) = leased.filter(|_| is_plain) else {
+        let place = leased.ok_or_else(|| fail!(Unsupported, "{} has no leases.", lock.label()))?;
+        if !is_plain {
             return Err(fail!(
                 Unsupported,
                 "A lease on {} cannot be shared, wide or one of several permits.",
                 lock.label()
             ));
-        };
+        }
         Rc::make_mut(&mut lock.parts[0]).place = Place::Other(place.clone());
         Ok(Self { lock, place, owner })
     }

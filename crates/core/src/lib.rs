@@ -15,11 +15,11 @@ mod registry;
 
 pub use acquire::{acquire, back_off, holds, timeout_of, try_acquire};
 pub use caller::{Caller, Thread};
-pub use contract::backend::Site;
+pub use contract::backend::{Feature, Site};
 pub use contract::claim::MAX_NAME;
 pub use contract::error::{Error, Kind, Result, escape, quote};
 pub use contract::settings::{Setting, Settings};
 pub use contract::time::{Deadline, seconds};
 pub use lease::Lease;
-pub use lock::{Feature, Limits, Lock};
+pub use lock::{Limits, Lock};
 pub use registry::{Guard, configure, end_request};

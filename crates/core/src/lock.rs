@@ -4,9 +4,9 @@ use std::cell::Cell;
 use std::rc::Rc;
 use std::time::Duration;
 
-use contract::backend::{Abilities, Backend, Class};
+use contract::backend::{Backend, Feature};
 use contract::claim::{self, Claim, Mode};
-use contract::error::{Error, Result, fail, quote};
+use contract::error::{Result, fail, quote};
 use smallvec::{SmallVec, smallvec};
 
 use crate::place::Place;
@@ -24,26 +24,6 @@ impl Default for Limits {
     fn default() -> Self {
         Self { timeout: None, permits: 1, max_waiters: None, retries: 0 }
     }
-}
-
-/// What not every back end can do.
-#[derive(Clone, Copy)]
-pub enum Feature {
-    Shared,
-    Wide,
-    Permits,
-    Queue,
-    Listing,
-}
-
-impl Feature {
-    pub const NAMED: [(&str, Self); 5] = [
-        ("shared", Self::Shared),
-        ("wide", Self::Wide),
-        ("permits", Self::Permits),
-        ("queue", Self::Queue),
-        ("listing", Self::Listing),
-    ];
 }
 
 /// Claims that one place grants together.
@@ -73,9 +53,12 @@ impl Lock {
         Self::single(Place::Table { fair }, name, limits)
     }
 
-    /// A lock of any other back end, which must be able to keep `limits`.
-    pub fn on(backend: Rc<dyn Backend>, name: &[u8], limits: Limits) -> Self {
-        Self::single(Place::Other(backend), name, limits)
+    /// A lock of any other back end.
+    pub fn on(backend: Rc<dyn Backend>, name: &[u8], limits: Limits) -> Result<Self> {
+        let lock = Self::single(Place::Other(backend), name, limits);
+        (limits.permits > 1).then(|| lock.require(Feature::Permits, "permits")).transpose()?;
+        limits.max_waiters.map(|_| lock.require(Feature::Queue, "maxWaiters")).transpose()?;
+        Ok(lock)
     }
 
     fn single(place: Place, name: &[u8], limits: Limits) -> Self {
@@ -101,28 +84,16 @@ impl Lock {
         }
     }
 
-    /// Whether it can do that in all its places.
-    pub fn supports(&self, feature: Feature) -> bool {
-        self.lacking(feature).is_none()
-    }
-
-    fn lacking(&self, feature: Feature) -> Option<Class> {
-        self.parts.iter().find_map(|part| {
-            let Abilities { class, shared, wide, permits, queue } = part.place.abilities();
-            let has_it = match feature {
-                Feature::Shared => shared,
-                Feature::Wide => wide,
-                Feature::Permits => permits,
-                Feature::Queue => queue,
-                Feature::Listing => part.place.has_listing(),
-            };
-            (!has_it).then_some(class)
+    /// Fails unless all its places have the `feature` that `method` needs.
+    pub fn require(&self, feature: Feature, method: &str) -> Result<()> {
+        let mut kinds = self.parts.iter().map(|part| part.place.kind());
+        kinds.find(|(_, features)| !features.contains(&feature)).map_or(Ok(()), |(class, _)| {
+            let (class, name) = (class.name(), self.label());
+            Err(fail!(
+                Unsupported,
+                "The {class} {name} has no {method}. Use a Mutex or a RedisMutex."
+            ))
         })
-    }
-
-    pub(crate) fn unsupported(&self, class: Class, method: &str) -> Error {
-        let (class, name) = (class.name(), self.label());
-        fail!(Unsupported, "The {class} {name} has no {method}. Use a Mutex or a RedisMutex.")
     }
 
     /// The same lock, for readers.
@@ -136,7 +107,7 @@ impl Lock {
     }
 
     fn changed(&self, feature: Feature, method: &str, change: impl Fn(&mut Claim)) -> Result<Self> {
-        self.lacking(feature).map_or(Ok(()), |class| Err(self.unsupported(class, method)))?;
+        self.require(feature, method)?;
         self.refuse_permits(method)?;
         let mut lock = self.clone();
         for part in &mut lock.parts {

@@ -1,9 +1,10 @@
 //! Seeing the locks without taking them: who holds and who waits, statistics and alerts.
 
 use std::collections::BTreeMap;
+use std::rc::Rc;
 
 pub use contract::backend::Class;
-use contract::backend::Listing;
+use contract::backend::{Backend, Feature};
 use contract::dead_holders;
 use contract::error::Result;
 pub use contract::party::{Party, Process};
@@ -11,6 +12,7 @@ pub use contract::party::{Party, Process};
 use crate::lock::Lock;
 use crate::meter::{self, StatsFile};
 pub use crate::meter::{Alert, AlertKind, Counter, Histogram, Statistics};
+use crate::place::Place;
 use crate::registry::Registry;
 
 #[derive(Debug, Clone, Default)]
@@ -32,20 +34,18 @@ impl Status {
 impl Lock {
     /// The claims on this lock's name, and the wide or narrow ones that overlap it.
     pub fn status(&self) -> Result<Status> {
+        self.require(Feature::Listing, "status()")?;
         let (place, claim) = (&self.parts[0].place, &self.parts[0].claims[0]);
         let parties = Registry::with(|registry| place.parties(Some(claim), registry.settings()))
-            .ok_or_else(|| self.unsupported(place.abilities().class, "status()"))?
             .map_err(|error| error.after(&format!("Cannot tell the status of {}", self.label())))?;
         Ok(Status::new(&claim.name, parties))
     }
 }
 
 /// Every name that is held or awaited in `place`, or else in the host's table.
-pub fn locks(place: Option<&dyn Listing>) -> Result<Vec<Status>> {
-    let parties = match place {
-        Some(place) => place.parties(None),
-        None => Registry::with(|registry| baton_table::survey(&registry.settings().table, None)),
-    };
+pub fn locks(place: Option<Rc<dyn Backend>>) -> Result<Vec<Status>> {
+    let place = place.map_or(Place::Table { fair: false }, Place::Other);
+    let parties = Registry::with(|registry| place.parties(None, registry.settings()));
     let mut names = BTreeMap::<_, Vec<_>>::new();
     for party in parties.map_err(|error| error.after("Cannot list the locks"))? {
         names.entry(party.name().to_vec()).or_default().push(party);

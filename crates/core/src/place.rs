@@ -1,10 +1,10 @@
 //! Where claims are granted: in the host's table, which is called directly for speed, or by any
-//! other back end. Nothing else in the core tells the two apart, but for the fast path.
+//! other back end.
 
 use std::any::Any;
 use std::rc::Rc;
 
-use contract::backend::{Abilities, Backend, Class, Entry, RankField, Request, Ticket};
+use contract::backend::{Backend, Class, Entry, Feature, RankField, Request, Ticket};
 use contract::claim::Claim;
 use contract::error::Result;
 use contract::party::{Obstacle, Party};
@@ -63,16 +63,12 @@ impl Place {
         self.backend().is_none()
     }
 
-    pub fn abilities(&self) -> Abilities {
-        self.backend().map_or(baton_table::ABILITIES, Backend::abilities)
+    pub fn kind(&self) -> (Class, &[Feature]) {
+        self.backend().map_or((Class::Local, &Feature::ALL), Backend::kind)
     }
 
     pub fn is_lease(&self) -> bool {
         self.backend().is_some_and(Backend::is_lease)
-    }
-
-    pub fn has_listing(&self) -> bool {
-        self.backend().is_none_or(|backend| backend.listing().is_some())
     }
 
     #[inline]
@@ -99,16 +95,9 @@ impl Place {
         }
     }
 
-    /// `None` if it has no listing.
-    pub fn parties(
-        &self,
-        wanted: Option<&Claim>,
-        settings: &Settings,
-    ) -> Option<Result<Vec<Party>>> {
-        Some(match self.backend() {
-            None => baton_table::survey(&settings.table, wanted),
-            Some(backend) => backend.listing()?.parties(wanted),
-        })
+    pub fn parties(&self, wanted: Option<&Claim>, settings: &Settings) -> Result<Vec<Party>> {
+        self.backend()
+            .map_or_else(|| baton_table::survey(&settings.table, wanted), |it| it.parties(wanted))
     }
 
     pub fn is(&self, held: &Self) -> Result<bool> {
@@ -120,7 +109,7 @@ impl Place {
 
     pub fn rank(&self, claim: &Claim) -> Result<(Class, Vec<RankField>)> {
         let fields = self.backend().map(|backend| backend.rank(claim)).transpose()?;
-        Ok((self.abilities().class, fields.unwrap_or_default()))
+        Ok((self.kind().0, fields.unwrap_or_default()))
     }
 
     /// Of two descriptions of one place, the one whose options satisfy both.

@@ -1,7 +1,8 @@
 //! A timed wait for `flock`, which has no timeout: a thread blocks in the caller's place.
 //!
-//! The thread cannot be interrupted. If the caller gives up, it stays in the kernel's queue and
-//! unlocks as soon as it is granted, unless a later wait for that file has adopted it.
+//! The thread takes no signals, and cannot be cancelled. If the caller gives up, it stays in the
+//! kernel's queue and unlocks as soon as it is granted, unless a later wait for that file has
+//! adopted it.
 
 use std::cell::RefCell;
 use std::sync::atomic::AtomicU64;

@@ -10,7 +10,7 @@ use std::io::ErrorKind;
 use std::rc::Rc;
 use std::time::Duration;
 
-use contract::backend::{self, Abilities, Backend, Class, Entry, RankField, Request};
+use contract::backend::{self, Backend, Class, Entry, Feature, RankField, Request};
 use contract::claim::{Claim, Mode};
 use contract::error::{Result, fail};
 use contract::party::{Holder, Obstacle, Process};
@@ -45,8 +45,8 @@ enum Attempt {
 }
 
 impl Backend for LockFile {
-    fn abilities(&self) -> Abilities {
-        Abilities { class: Class::Flock, shared: true, wide: false, permits: false, queue: false }
+    fn kind(&self) -> (Class, &[Feature]) {
+        (Class::Flock, &[Feature::Shared])
     }
 
     fn enter(

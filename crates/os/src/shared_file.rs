@@ -47,12 +47,6 @@ pub struct Mapped {
     pub locks: PrivateFd,
 }
 
-/// The first 20 bytes are the magic, the version, the capacity and this flag.
-struct Fingerprint {
-    capacity: u32,
-    ready: bool,
-}
-
 impl Format {
     fn size(&self, capacity: u32) -> u64 {
         self.fixed_size + u64::from(capacity) * self.entry_size
@@ -236,19 +230,22 @@ impl SharedFile<'_> {
 
     /// Allocates every page now, since a full tmpfs could not fill a hole later.
     fn allocate(&self, file: &File, capacity: u32) -> io::Result<()> {
-        self.write(file, Fingerprint { capacity, ready: false })?;
+        self.write_header(file, capacity, false)?;
         let size = self.format.size(capacity);
-        // The error of `fs2` is a stale `errno`. So signals are ruled out as its cause, and the
-        // message gives the free space instead.
-        crate::without_signals(|| fs2::FileExt::allocate(file, size)).or_else(|_| {
+        // `fs2` reports `errno`, which `posix_fallocate` does not set, so the cause of a failure is
+        // unknown. One cause is a signal: those that cannot be blocked are met with another try.
+        if !crate::without_signals(|| {
+            Ok((0..3).any(|_| fs2::FileExt::allocate(file, size).is_ok()))
+        })? {
             let free = fs2::available_space(self.path)? >> 20;
-            Err(io::Error::other(format!("its file system has {free} MB free")))
-        })?;
+            return Err(io::Error::other(format!("its file system has {free} MB free")));
+        }
         (self.format.prepare)(SharedMemory::map(file, size)?, capacity);
-        self.write(file, Fingerprint { capacity, ready: true })
+        self.write_header(file, capacity, true)
     }
 
-    fn write(&self, file: &File, Fingerprint { capacity, ready }: Fingerprint) -> io::Result<()> {
+    /// The first 20 bytes are the magic, the version, the capacity and whether the file is ready.
+    fn write_header(&self, file: &File, capacity: u32, ready: bool) -> io::Result<()> {
         let words = [self.format.version, capacity, ready.into()].map(u32::to_le_bytes);
         file.write_all_at(&[&self.format.magic, words.as_flattened()].concat(), 0)
     }

@@ -37,7 +37,7 @@ pub struct Operation {
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Effect {
-    /// None that a late copy could do harm with.
+    /// It only reads or tidies up, so a late copy does no harm.
     Harmless,
     /// It acts on whatever it finds, so it has a deadline.
     Changes,

@@ -289,7 +289,9 @@ fn parse_host(text: &str, default_port: u16) -> Result<Address> {
         ParseError::InvalidPort => bad_port(),
         _ => bad_host(),
     })?;
-    let host = url.host_str().ok_or_else(bad_host)?.trim_matches(['[', ']']);
+    // As it is spelt, since every release must name a server alike: `all()` orders them by that.
+    let in_brackets = text.strip_prefix('[').and_then(|rest| rest.split(']').next());
+    let host = in_brackets.or(url.host_str()).ok_or_else(bad_host)?;
     match url.port().unwrap_or(default_port) {
         0 => Err(bad_port()),
         port => Ok(Address::Tcp(host.to_ascii_lowercase(), port)),

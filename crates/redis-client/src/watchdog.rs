@@ -45,7 +45,7 @@ pub trait Watched: Send + Sync {
     /// Takes in the reply to a renewal. Returns whether the server still has it.
     fn renewed(&self, reply: &Reply) -> bool;
 
-    /// Ends it, after another release that may or may not have.
+    /// The call that ends it, for when an earlier release went unanswered.
     fn late_release(&self) -> ScriptCall;
 }
 

@@ -97,6 +97,10 @@ impl<T: Field> Field for Option<T> {
 }
 
 impl<T: Field + ?Sized> Field for &T {
+    fn is_nil(&self) -> bool {
+        (**self).is_nil()
+    }
+
     fn write(&self, out: &mut ByteBuf) {
         (**self).write(out);
     }

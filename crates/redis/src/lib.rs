@@ -20,12 +20,10 @@ use std::ops::RangeInclusive;
 use std::rc::Rc;
 use std::time::Duration;
 
-use contract::backend::{
-    self, Abilities, Backend, Class, Entry, Leases, Listing, RankField, Request,
-};
+use contract::backend::{self, Backend, Class, Entry, Feature, Leases, RankField, Request};
 use contract::claim::Claim;
 use contract::error::{Result, fail};
-use contract::party::Obstacle;
+use contract::party::{Obstacle, Party};
 use contract::settings::Settings;
 use contract::time::Deadline;
 pub use redis_client::{Eviction, Primary, Url};
@@ -76,8 +74,8 @@ impl Keyspace {
 }
 
 impl Backend for Keyspace {
-    fn abilities(&self) -> Abilities {
-        Abilities { class: Class::Redis, shared: true, wide: true, permits: true, queue: true }
+    fn kind(&self) -> (Class, &[Feature]) {
+        (Class::Redis, &Feature::ALL)
     }
 
     fn enter(
@@ -116,8 +114,8 @@ impl Backend for Keyspace {
         reply::parse_obstacle(self.server.client().run(&mut call, deadline).ok()?.value).ok()
     }
 
-    fn listing(&self) -> Option<&dyn Listing> {
-        Some(self)
+    fn parties(&self, wanted: Option<&Claim>) -> Result<Vec<Party>> {
+        wanted.map_or_else(|| self.survey_all(), |claim| self.survey(claim))
     }
 
     fn leased(&self, ttl: Duration, owner: Rc<[u8]>) -> Option<Rc<dyn Leases>> {

@@ -3,7 +3,6 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
-use contract::backend::Listing;
 use contract::claim::{Claim, Mode};
 use contract::error::Result;
 use contract::party::Party;
@@ -14,12 +13,6 @@ use redis_client::{Keys, Primary, ScriptCall, Token};
 use crate::arguments::Arguments;
 use crate::keys::{self, SLOTS};
 use crate::{Keyspace, reply, script};
-
-impl Listing for Keyspace {
-    fn parties(&self, wanted: Option<&Claim>) -> Result<Vec<Party>> {
-        wanted.map_or_else(|| self.survey_all(), |claim| self.survey(claim))
-    }
-}
 
 impl Keyspace {
     /// Those that keys under the prefix can be on.
@@ -39,7 +32,7 @@ impl Keyspace {
         indexes.into_iter().map(examine).collect()
     }
 
-    fn survey(&self, claim: &Claim) -> Result<Vec<Party>> {
+    pub(crate) fn survey(&self, claim: &Claim) -> Result<Vec<Party>> {
         let keys = self.keys_of(claim)?;
         let sections = ["name", "wide", "beneath"];
         let mut parties =
@@ -50,7 +43,7 @@ impl Keyspace {
 
     /// Without a hash tag a Cluster has an index for each slot in use. Asking for each by name
     /// takes the same time however many other keys there are.
-    fn survey_all(&self) -> Result<Vec<Party>> {
+    pub(crate) fn survey_all(&self) -> Result<Vec<Party>> {
         let deadline = self.server.client().io_deadline();
         let is_cluster = self.server.client().topology(deadline)?.is_cluster;
         let mut indexes = Vec::from_iter(keys::of_single_index(&self.prefix, is_cluster));

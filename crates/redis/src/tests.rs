@@ -174,7 +174,7 @@ fn threads_exclude_each_other_in_every_mode() {
     let make = |name: &str, limits| {
         let url = Url { text: redis.url.as_bytes(), ini: &|_| Vec::new() };
         let keyspace = Keyspace::new(url, b"p:", Duration::from_secs(30)).unwrap();
-        baton_core::Lock::on(Rc::new(keyspace), name.as_bytes(), limits)
+        baton_core::Lock::on(Rc::new(keyspace), name.as_bytes(), limits).unwrap()
     };
     race(&settings, 100, make, || None);
     Clients { redis: &redis, threads: HashMap::new(), tickets: HashMap::new() }.assert_empty();

@@ -29,7 +29,7 @@ use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
 use std::time::Duration;
 
 pub use attachment::Attachment;
-use contract::backend::{Abilities, Class, Entry, Nesting, Request, queue_full};
+use contract::backend::{Entry, Nesting, Request, queue_full};
 use contract::claim::{Claim, Mode};
 use contract::error::{Error, Result};
 use contract::settings::Settings;
@@ -45,9 +45,6 @@ use self::layout::{CLOSING, Id, flag, state};
 use self::mapping::Mapping;
 use self::members::NOBODY;
 use self::seal::Sealed;
-
-pub const ABILITIES: Abilities =
-    Abilities { class: Class::Local, shared: true, wide: true, permits: true, queue: true };
 
 /// How long one try waits for the latch.
 const LATCH_TIMEOUT: Duration = Duration::from_millis(20);

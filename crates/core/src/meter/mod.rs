@@ -238,7 +238,7 @@ impl Meter {
     fn rows<'a>(&'a self, part: &'a Part) -> impl Iterator<Item = usize> {
         self.file.iter().flat_map(move |file| {
             part.claims.iter().enumerate().map(move |(at, claim)| {
-                let find = || file.row_for(part.place.abilities().class, part.subject(claim));
+                let find = || file.row_for(part.place.kind().0, part.subject(claim));
                 if at == 0 && part.row.get().0 != self.generation {
                     part.row.set((self.generation, find() as u32));
                 }

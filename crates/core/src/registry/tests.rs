@@ -28,7 +28,7 @@ fn lock(name: &str) -> Lock {
 
 fn file_in(directory: &TempDir) -> Lock {
     let file = baton_flock::LockFile::at(&directory.path().join("file"));
-    Lock::on(Rc::new(file), b"", Limits::default())
+    Lock::on(Rc::new(file), b"", Limits::default()).unwrap()
 }
 
 fn take(lock: &Lock) -> Guard {
@@ -168,4 +168,13 @@ fn only_the_first_hold_of_a_thread_stays_out_of_the_lists() {
     assert!(!has_sole());
     guards.into_iter().for_each(|guard| guard.release().unwrap());
     assert!(is_free(&a) && is_free(&b));
+}
+
+#[test]
+fn a_back_end_never_gets_limits_that_it_cannot_keep() {
+    let usual = Limits::default();
+    for limits in [Limits { permits: 2, ..usual }, Limits { max_waiters: Some(1), ..usual }] {
+        let file = Rc::new(baton_flock::LockFile::at("/a.lock".as_ref()));
+        assert_eq!(Lock::on(file, b"", limits).err().unwrap().kind(), Kind::Unsupported);
+    }
 }

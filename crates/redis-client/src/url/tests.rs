@@ -16,6 +16,7 @@ fn addresses(url: &str) -> Vec<String> {
 fn hosts_and_ports_are_read_as_people_write_them() {
     assert_eq!(addresses(" REDIS://Cache.local/\r\n"), ["cache.local:6379"]);
     assert_eq!(addresses("tcp://127.0.0.1:"), ["127.0.0.1:6379"]);
+    assert_eq!(addresses("redis://[0:0::A]:1"), ["[0:0::a]:1"]);
     assert_eq!(addresses("valkey://[::1]"), ["[::1]:6379"]);
     assert_eq!(addresses("redis+cluster://a:7000, [::1]:7001"), ["a:7000", "[::1]:7001"]);
     assert_eq!(addresses("redis+sentinel://a,b:1/shop/2"), ["a:26379", "b:1"]);

@@ -1,5 +1,5 @@
 -- The script's input. Its files are one chunk, in the order that script.rs gives, and each says
--- what it provides to those after it. All their other locals are their own.
+-- what it provides to those after it. They use no other local of each other.
 --
 -- Provides: every local below.
 

@@ -43,7 +43,7 @@ end
 --   'queued': the arrival, the place in the queue, for how long the blocker is sure to notify, whether
 --     it is subscribed, and the key of a lease that is in the way;
 --   'busy': that key;
---   'full': the position of the claim whose queue is.
+--   'full': the position of the claim that has a full queue.
 function commands.acquire()
   collect_garbage()
   local overdue = expire_pins()
@@ -86,7 +86,7 @@ function commands.acquire()
 
   local is_subscribed = request.channel ~= ''
   if is_subscribed and arguments.wants_test then redis.pcall('PUBLISH', own_channel, '') end
-  -- Only a scoped holder is sure to notify when it goes, and only until it expires.
+  -- Only a holder that is no lease is sure to notify when it goes, and only until it expires.
   local quiet_for = blocker and blocker.held and not blocker.value and blocker.expiry - now or 0
   return {
     'queued', recovered, overdue,
