@@ -14,6 +14,7 @@ class RedisMutex implements Lock
      * @param int|null $maxWaiters With this many waiting, throw QueueFullException at once.
      * @param int $retries Further attempts after a full queue or an outage, within the timeout.
      * @param string $prefix Put before the name to make the key.
+     * @param bool $fair Serve strictly in order of arrival, and not a host at a time.
      */
     public function __construct(
         #[\SensitiveParameter] string $url,
@@ -24,6 +25,7 @@ class RedisMutex implements Lock
         ?int $maxWaiters = null,
         int $retries = 0,
         string $prefix = 'baton:',
+        bool $fair = false,
     ) {
     }
 

@@ -32,7 +32,7 @@ final class Place
     /** Serves strictly in order of arrival. */
     public function fair($name = 'a', ...$options)
     {
-        return $this->lock($name, ...$options, ...($this->kind === 'mutex' ? ['fair' => true] : []));
+        return $this->lock($name, ...$options, ...($this->kind === 'flock' ? [] : ['fair' => true]));
     }
 
     /** Is free within a second of its holder's death. */

@@ -38,7 +38,7 @@ final class Driver
         $lock = match ($config->driver) {
             'local' => new Mutex($name, $timeout, $fair, $permits, $maxWaiters, $retries),
             'flock' => new FlockMutex($this->file($name), $timeout),
-            default => new RedisMutex($url, $name, $timeout, $ttl, $permits, $maxWaiters, $retries, $prefix),
+            default => new RedisMutex($url, $name, $timeout, $ttl, $permits, $maxWaiters, $retries, $prefix, $fair),
         };
         if ($permits !== 1) {
             $this->need($lock, 'permits', 'permits');

@@ -59,7 +59,7 @@ pub fn register() {
             method!(secret "__construct" => redis_mutex, [
                 Parameter::required("url", DataType::String), NAME, TIMEOUT,
                 Parameter::optional("ttl", DataType::Double, "30.0"), PERMITS, MAX_WAITERS, RETRIES,
-                Parameter::optional("prefix", DataType::String, "'baton:'"),
+                Parameter::optional("prefix", DataType::String, "'baton:'"), FAIR,
             ]),
             wide,
             status,
@@ -121,7 +121,8 @@ fn redis_mutex(call: &Call, url: Option<&[u8]>) -> Flow {
     let (limits, prefix) = (limits(call, timeout, 5)?, call.string(8)?);
     let (url, prefix) = (url.unwrap_or_default(), prefix.as_deref().unwrap_or(b"baton:"));
     arguments::check_length(call, 8, prefix, 0)?;
-    let keyspace = Keyspace::new(ini::url(url), prefix, ttl).or_throw()?;
+    let keyspace =
+        Keyspace::new(ini::url(url), prefix, ttl).or_throw()?.fair(call.flag(9)?.unwrap_or(false));
     let lock = Lock::on(Rc::new(keyspace), &name, limits).or_throw()?;
     call.construct(PhpLock::new(lock, Vec::new(), &REDIS_MUTEX))
 }

@@ -62,7 +62,9 @@ impl Target {
             _ if !(1..=MAX_NAME).contains(&name.len()) => {
                 Err(Error::new(Kind::Invalid, format!("A name has 1 to {MAX_NAME} bytes.")))
             }
-            Some(url) => Lock::on(Rc::new(Keyspace::new(url, self.prefix(), ttl)?), name, limits),
+            Some(url) => {
+                Lock::on(Rc::new(Keyspace::new(url, self.prefix(), ttl)?.fair(true)), name, limits)
+            }
             None => Ok(Lock::local(name, true, limits)),
         }
     }

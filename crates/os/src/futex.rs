@@ -22,6 +22,10 @@ pub fn wake_one(word: &AtomicU64) {
     let _ = futex::wake(low_half(word), Flags::empty(), 1);
 }
 
+pub fn wake_all(word: &AtomicU64) {
+    let _ = futex::wake(low_half(word), Flags::empty(), i32::MAX as u32);
+}
+
 /// Spins for a few microseconds, which is cheaper than a sleep; returns whether `done` came true.
 pub fn spin_until(mut done: impl FnMut() -> bool) -> bool {
     (0..7).any(|round| {

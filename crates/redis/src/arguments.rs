@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
-use contract::claim::Claim;
+use contract::claim::{Claim, Mode};
 use redis::{RedisWrite, ToRedisArgs};
+use redis_client::Keys;
 use rmp::encode::{self, ByteBuf};
 
 /// An argument that is left out is `nil` in Lua.
-#[derive(Default, Clone)]
+#[derive(Clone)]
 pub struct Arguments {
     count: u32,
     entries: ByteBuf,
@@ -22,7 +23,27 @@ pub trait Field {
     fn write(&self, out: &mut ByteBuf);
 }
 
+impl Default for Arguments {
+    fn default() -> Self {
+        Self { count: 0, entries: ByteBuf::with_capacity(256) }
+    }
+}
+
 impl Arguments {
+    /// Has the script try its short paths, if they are for such `claims`.
+    pub fn plain(claims: &[Claim]) -> Self {
+        let name = match claims {
+            [Claim { mode: Mode::EXCLUSIVE, wide: false, name, .. }] => Some(name.as_slice()),
+            _ => None,
+        };
+        Self::default().with("plain", name.filter(|name| !name.contains(&0)))
+    }
+
+    /// These, and the `fields` of a request in a form that the script can add to.
+    pub fn and_fields(self, fields: &Self) -> (Self, &[u8]) {
+        (self.with("field_count", u64::from(fields.count)), fields.entries.as_slice())
+    }
+
     pub fn with(mut self, name: &str, value: impl Field) -> Self {
         if !value.is_nil() {
             self.count += 1;
@@ -106,16 +127,31 @@ impl<T: Field + ?Sized> Field for &T {
     }
 }
 
-impl Field for [Claim] {
+/// Claims, and the keys of their request.
+impl Field for (&[Claim], &Keys) {
     fn write(&self, out: &mut ByteBuf) {
-        let _ = encode::write_array_len(out, self.len() as u32);
-        for claim in self {
+        let _ = encode::write_array_len(out, self.0.len() as u32);
+        for (claim, key) in self.0.iter().zip(&self.1.names[1..]) {
             Arguments::default()
+                .with("key", key.as_slice())
                 .with("name", claim.name.as_slice())
                 .with("mode", u64::from(claim.mode.0))
                 .with("wide", claim.wide)
-                .with("max_waiters", claim.max_waiters.map(u64::from))
                 .write(out);
         }
+    }
+}
+
+/// The `max_waiters` of each claim, unless none has any.
+pub struct Limits<'a>(pub &'a [Claim]);
+
+impl Field for Limits<'_> {
+    fn is_nil(&self) -> bool {
+        self.0.iter().all(|claim| claim.max_waiters.is_none())
+    }
+
+    fn write(&self, out: &mut ByteBuf) {
+        let _ = encode::write_array_len(out, self.0.len() as u32);
+        self.0.iter().for_each(|claim| u64::from(claim.max_waiters.unwrap_or(u32::MAX)).write(out));
     }
 }

@@ -6,12 +6,14 @@ use std::time::Duration;
 use contract::claim::Claim;
 use contract::error::{Kind, Result};
 use contract::time::Deadline;
+use host::Id;
+use redis::Value;
 use redis_client::watchdog::{self, Watched};
 use redis_client::{Client, Keys, RECONNECTION, Reply, ScriptCall, Token};
 
 use crate::arguments::Arguments;
 use crate::grant::Grant;
-use crate::script;
+use crate::{reply, script};
 
 pub struct Hold {
     pub client: Arc<Client>,
@@ -26,9 +28,14 @@ pub struct Hold {
 }
 
 impl Hold {
-    pub fn new(client: Arc<Client>, keys: Keys, claims: &[Claim], ttl: Duration) -> Arc<Self> {
-        let (server, claims, token) =
-            (client.server_id(keys.slot), claims.to_vec(), crate::token::fresh());
+    pub fn new(
+        client: Arc<Client>,
+        keys: Keys,
+        claims: &[Claim],
+        token: Token,
+        ttl: Duration,
+    ) -> Arc<Self> {
+        let (server, claims) = (client.server_id(keys.slot), claims.to_vec());
         Arc::new(Self { client, keys, claims, token, ttl, server, grant: None.into() })
     }
 
@@ -74,8 +81,9 @@ impl Hold {
         }
     }
 
-    /// Ends the hold or the wait. Fails if the hold had ended already.
-    pub fn end(self: &Arc<Self>, is_in_doubt: bool) -> Result<()> {
+    /// Ends the hold or the wait. Fails if the hold had ended already. Fills in the `members` that
+    /// are left of its group's cohort.
+    pub fn end(self: &Arc<Self>, call: ScriptCall, members: &mut Vec<Id>) -> Result<()> {
         // A release cannot be repeated until its answer counts, but a renewal can.
         if self.has_run_out() && !self.client.has_hung(self.keys.slot) {
             self.renew();
@@ -84,18 +92,27 @@ impl Hold {
         // A renewal may be on its way, and find the hold gone because of the release. So from here
         // on the watchdog's findings do not count.
         let Some(grant) = self.grant().clone() else {
-            self.release(is_in_doubt);
+            self.release(call, members);
             return Ok(());
         };
-        grant.end_with(|| self.release(is_in_doubt))
+        grant.end_with(|| self.release(call, members))
     }
 
     /// Returns the reply, and whether an earlier copy of the call went unanswered.
-    fn release(self: &Arc<Self>, is_in_doubt: bool) -> (Option<Reply>, bool) {
-        let (client, mut call) = (&self.client, self.release_call(is_in_doubt));
+    fn release(
+        self: &Arc<Self>,
+        mut call: ScriptCall,
+        members: &mut Vec<Id>,
+    ) -> (Option<Reply>, bool) {
+        let client = &self.client;
         let is_worth_asking = !client.has_hung(self.keys.slot);
-        let reply =
+        let mut reply =
             is_worth_asking.then(|| client.run(&mut call, client.io_deadline()).ok()).flatten();
+        if let Some(reply) = &mut reply
+            && let Value::BulkString(ids) = &reply.value
+        {
+            (*members, reply.value) = (reply::parse_ids(ids).unwrap_or_default(), Value::Int(1));
+        }
         if reply.as_ref().is_none_or(|reply| reply.doubt.is_some()) {
             self.release_unseen();
         }
@@ -109,8 +126,10 @@ impl Hold {
         watchdog::release_later(self.clone());
     }
 
-    pub fn release_call(&self, is_in_doubt: bool) -> ScriptCall {
-        let arguments = Arguments::default().with("claims", &*self.claims);
+    pub fn release_call(&self, is_in_doubt: bool, was_brief: bool) -> ScriptCall {
+        let fields = Arguments::default().with("claims", (&*self.claims, &self.keys));
+        let arguments =
+            Arguments::plain(&self.claims).with("was_brief", was_brief).and_fields(&fields);
         let mut call = ScriptCall::new(&script::RELEASE, self.keys.clone(), self.token, arguments);
         call.is_in_doubt = is_in_doubt;
         call
@@ -143,6 +162,6 @@ impl Watched for Hold {
     }
 
     fn late_release(&self) -> ScriptCall {
-        self.release_call(true)
+        self.release_call(true, false)
     }
 }

@@ -11,13 +11,16 @@ use crate::{Keyspace, reply, script, token};
 
 impl Leases for Keyspace {
     fn refresh(&self, claim: &Claim) -> Result<bool> {
-        let arguments = self.owned(claim).with("ttl", self.ttl);
+        let arguments =
+            named(claim).with("owner", self.lease_owner.as_deref()).with("ttl", self.ttl);
         Ok(self.run(&script::REFRESH_KEY, self.keys_of(claim)?, arguments)?.0 == Value::Int(1))
     }
 
     fn release(&self, claim: &Claim) -> Result<bool> {
-        let (result, was_lost) =
-            self.run(&script::RELEASE_KEY, self.keys_of(claim)?, self.owned(claim))?;
+        let arguments = Arguments::plain(std::slice::from_ref(claim))
+            .with("name", claim.name.as_slice())
+            .with("owner", self.lease_owner.as_deref());
+        let (result, was_lost) = self.run(&script::RELEASE_KEY, self.keys_of(claim)?, arguments)?;
         // After a lost reply, an earlier copy may be what removed the key.
         Ok(result == Value::Int(1) || was_lost)
     }
@@ -41,10 +44,6 @@ fn named(claim: &Claim) -> Arguments {
 }
 
 impl Keyspace {
-    fn owned(&self, claim: &Claim) -> Arguments {
-        named(claim).with("owner", self.lease_owner.as_deref())
-    }
-
     /// Returns the result, and whether an earlier copy of the call went unanswered.
     fn run(
         &self,

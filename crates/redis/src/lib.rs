@@ -1,6 +1,7 @@
 //! Locks on Redis or Valkey. The rules run on the server, in the script under `lua/`.
 
 mod arguments;
+mod cohort;
 mod grant;
 mod hold;
 mod keys;
@@ -47,12 +48,24 @@ pub struct Keyspace {
     prefix: Rc<[u8]>,
     ttl: Duration,
     lease_owner: Option<Rc<[u8]>>,
+    is_fair: bool,
 }
 
 impl Keyspace {
     /// Nothing connects until it is used.
     pub fn new(url: Url, prefix: &[u8], ttl: Duration) -> Result<Self> {
-        Ok(Self { server: Server::at(url)?, prefix: prefix.into(), ttl, lease_owner: None })
+        Ok(Self {
+            server: Server::at(url)?,
+            prefix: prefix.into(),
+            ttl,
+            lease_owner: None,
+            is_fair: false,
+        })
+    }
+
+    /// With `is_fair` its requests join no cohort, and none passes them.
+    pub fn fair(self, is_fair: bool) -> Self {
+        Self { is_fair, ..self }
     }
 
     fn keys(&self, claims: &[Claim], deadline: Deadline) -> Result<Keys> {
@@ -81,9 +94,9 @@ impl Backend for Keyspace {
     fn enter(
         self: Rc<Self>,
         request: &Request,
-        _: &Settings,
+        settings: &Settings,
     ) -> Result<Entry<Box<dyn backend::Ticket>>> {
-        Ticket::enter(&self, request).map(Entry::boxed)
+        Ticket::enter(&self, request, settings).map(Entry::boxed)
     }
 
     fn is(&self, held: &dyn Any) -> Result<bool> {
@@ -103,13 +116,15 @@ impl Backend for Keyspace {
     }
 
     fn is_stricter_than(&self, other: &dyn Any) -> bool {
-        other.downcast_ref::<Self>().is_some_and(|other| self.ttl < other.ttl)
+        other
+            .downcast_ref::<Self>()
+            .is_some_and(|other| (self.ttl, other.is_fair) < (other.ttl, self.is_fair))
     }
 
     fn inspect(&self, claims: &[Claim]) -> Option<Obstacle> {
         let deadline = Deadline::after(INSPECT_TIMEOUT);
-        let (keys, arguments) =
-            (self.keys(claims, deadline).ok()?, Arguments::default().with("claims", claims));
+        let keys = self.keys(claims, deadline).ok()?;
+        let arguments = Arguments::default().with("claims", (claims, &keys));
         let mut call = ScriptCall::new(&script::INSPECT, keys, Token::default(), arguments);
         reply::parse_obstacle(self.server.client().run(&mut call, deadline).ok()?.value).ok()
     }

@@ -6,6 +6,7 @@ use contract::backend::Class;
 use contract::dead_holders::DeadHolder;
 use contract::party::{Holder, Obstacle, Process};
 use contract::time::show;
+use host::Id;
 use redis::Value;
 use redis_client::Token;
 use redis_client::failure::{Outcome, fields, read, unexpected};
@@ -16,6 +17,8 @@ pub enum Answer {
         fence: u64,
         /// It was handed over by a client that could not say so.
         missed_notice: bool,
+        /// In a cohort: the members before this one.
+        ahead: Option<Vec<Id>>,
     },
     Queued {
         arrival: u64,
@@ -27,6 +30,8 @@ pub enum Answer {
         is_subscribed: bool,
         /// The key of the lease that is in the way, which another program may delete.
         lease_key: Option<Vec<u8>>,
+        /// The cohort that is in the way, if it is of this request's group.
+        members: Vec<Id>,
     },
     Busy {
         lease_key: Option<Vec<u8>>,
@@ -36,6 +41,7 @@ pub enum Answer {
 }
 
 /// What an `acquire` found on its way.
+#[derive(Default)]
 pub struct Findings {
     pub dead_holders: Vec<DeadHolder>,
     /// Pinned keys whose time is up, for a sweep.
@@ -44,18 +50,20 @@ pub struct Findings {
 
 impl Answer {
     pub fn parse(reply: Value) -> Outcome<(Self, Findings)> {
+        if let Value::Int(fence) = reply {
+            let answer = Self::Granted { fence: fence as u64, missed_notice: false, ahead: None };
+            return Ok((answer, Findings::default()));
+        }
         let mut next = fields(reply)?;
         let word: String = read(next())?;
-        let mut dead_holders = Vec::new();
-        for dead in read::<Vec<Value>>(next())? {
-            let mut next = fields(dead)?;
-            let (class, name, fate) = (Class::Redis, read(next())?, "whose TTL ran out");
-            let holder = |process| DeadHolder { class, name, process, fate };
-            dead_holders.extend(parse_process(next())?.map(holder));
-        }
+        let dead_holders = parse_dead_holders(next(), "whose TTL ran out")?;
         let overdue = read(next())?;
         let answer = match word.as_str() {
-            "granted" => Self::Granted { fence: read(next())?, missed_notice: read(next())? },
+            "granted" => Self::Granted {
+                fence: read(next())?,
+                missed_notice: read(next())?,
+                ahead: read::<Option<Vec<u8>>>(next())?.as_deref().map(parse_ids).transpose()?,
+            },
             "queued" => {
                 let (arrival, place) = (read(next())?, read(next())?);
                 let quiet_for = Duration::from_millis(read(next())?);
@@ -65,6 +73,7 @@ impl Answer {
                     quiet_for,
                     is_subscribed: read(next())?,
                     lease_key: read(next())?,
+                    members: parse_ids(&read::<Vec<u8>>(next())?)?,
                 }
             }
             "busy" => Self::Busy { lease_key: read(next())? },
@@ -73,6 +82,21 @@ impl Answer {
         };
         Ok((answer, Findings { dead_holders, overdue }))
     }
+}
+
+pub fn parse_dead_holders(reply: Value, fate: &'static str) -> Outcome<Vec<DeadHolder>> {
+    let parse = |dead| {
+        let mut next = fields(dead)?;
+        let (name, process) = (read(next())?, parse_process(next())?.ok_or_else(unexpected)?);
+        Ok(DeadHolder { class: Class::Redis, name, process, fate })
+    };
+    read::<Vec<Value>>(reply)?.into_iter().map(parse).collect()
+}
+
+/// The second halves of tokens, one after another.
+pub fn parse_ids(text: &[u8]) -> Outcome<Vec<Id>> {
+    let parse = |id| Id::from_str_radix(str::from_utf8(id).ok()?, 16).ok();
+    text.chunks(16).map(parse).collect::<Option<_>>().ok_or_else(unexpected)
 }
 
 pub fn parse_process(reply: Value) -> Outcome<Option<Process>> {
@@ -115,13 +139,15 @@ pub fn parse_holders(reply: Value) -> Outcome<Option<Holders>> {
 }
 
 /// A message to a waiter. Of two, the greater supersedes the other.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Notice {
     /// Of the waiter's latest heartbeat that the script knew of.
     pub serial: u64,
     /// With a fence the lock was handed over for all the time that the heartbeat asked for.
     /// Without, the waiter should ask again.
     pub fence: Option<u64>,
+    /// In a cohort: the members before this one.
+    pub ahead: Option<Vec<Id>>,
 }
 
 impl Notice {
@@ -135,6 +161,7 @@ impl Notice {
             Self {
                 serial: field(2, 10)?,
                 fence: field(3, 10).filter(|_| message.get(64) == Some(&b'!')),
+                ahead: message.get(66..).map(parse_ids).transpose().ok()?,
             },
         ))
     }

@@ -6,6 +6,15 @@ use redis_client::{Effect, Operation, Script};
 
 const SOURCE: &str = concat!(
     include_str!("lua/call.lua"),
+    include_str!("lua/header.lua"),
+    // A block that `break` leaves.
+    "while arguments.plain do\n",
+    include_str!("lua/short/lane.lua"),
+    include_str!("lua/short/acquire.lua"),
+    include_str!("lua/short/release.lua"),
+    include_str!("lua/short/write.lua"),
+    "end\n",
+    include_str!("lua/format.lua"),
     include_str!("lua/store.lua"),
     include_str!("lua/keys.lua"),
     include_str!("lua/holds.lua"),
@@ -41,7 +50,8 @@ fn is_yes(result: &Value) -> bool {
 
 fn is_grant(result: &Value) -> bool {
     let first = result.as_sequence().and_then(<[Value]>::first);
-    matches!(first, Some(Value::BulkString(word)) if word == b"granted")
+    matches!(result, Value::Int(_))
+        || matches!(first, Some(Value::BulkString(word)) if word == b"granted")
 }
 
 pub const ACQUIRE: Operation =
@@ -56,6 +66,7 @@ pub const REFRESH_KEY: Operation =
     Operation { sets_expiry: true, must_last: is_yes, ..command("refresh_key", Effect::Changes) };
 pub const FIND_HOLDERS: Operation = command("find_holders", Effect::Changes);
 pub const FORCE_RELEASE: Operation = command("force_release", Effect::Changes);
+pub const EVICT: Operation = command("evict", Effect::Harmless);
 pub const SWEEP: Operation = command("sweep", Effect::Harmless);
 pub const INSPECT: Operation = command("inspect", Effect::Harmless);
 pub const LIST: Operation = command("list", Effect::Harmless);

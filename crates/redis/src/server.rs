@@ -67,7 +67,7 @@ impl Server {
         let mut inbox = self.inbox.borrow_mut();
         for (token, notice) in messages.iter().filter_map(|message| Notice::parse(message)) {
             if let Some(news) = inbox.get_mut(&token) {
-                *news = (*news).max(Some(notice));
+                *news = news.take().max(Some(notice));
             }
         }
     }

@@ -1,6 +1,6 @@
 //! Looking at Redis without locking: the claims, a page at a time, and the servers' set-up.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
 use contract::claim::{Claim, Mode};
@@ -96,17 +96,40 @@ impl Keyspace {
                 let page;
                 (cursor, page) = parse_page(reply)?;
                 // A request that was renewed between two pages can be on both.
-                let is_new = |(token, party): &(String, Party)| {
+                let is_new = |(token, (party, _)): &(String, (Party, _))| {
                     seen.insert((token.clone(), party.claim.hash))
                 };
                 parties.extend(page.into_iter().filter(is_new).map(|(_, party)| party));
             }
         }
-        Ok(parties)
+        Ok(show_cohorts(parties))
     }
 }
 
-type Page = (Option<Vec<u8>>, Vec<(String, Party)>);
+/// The script's `COHORT`.
+const COHORT: Mode = Mode(1_000_001);
+
+/// Of a cohort, the member with the first fence holds, and the others wait. Each comes with its arrival.
+fn show_cohorts(parties: Vec<(Party, u64)>) -> Vec<Party> {
+    let mut first_fences = HashMap::new();
+    for (member, _) in parties.iter().filter(|(party, _)| party.claim.mode == COHORT) {
+        let first = first_fences.entry(member.claim.hash).or_insert(member.serial);
+        *first = member.serial.min(*first);
+    }
+    let show = |(mut party, arrival): (Party, u64)| {
+        if party.claim.mode == COHORT {
+            party.claim.mode = Mode::EXCLUSIVE;
+            if first_fences[&party.claim.hash] != party.serial {
+                (party.is_holder, party.serial, party.time_left) = (false, arrival, None);
+            }
+        }
+        party
+    };
+    parties.into_iter().map(show).collect()
+}
+
+/// The next cursor, and each claim with its token and its arrival.
+type Page = (Option<Vec<u8>>, Vec<(String, (Party, u64))>);
 
 fn parse_page(reply: Value) -> Outcome<Page> {
     let mut next = fields(reply)?;
@@ -118,9 +141,13 @@ fn parse_page(reply: Value) -> Outcome<Page> {
         let claim = Claim { wide: read(next())?, ..claim };
         let (is_holder, serial) = (read(next())?, read(next())?);
         let time_left = read::<Option<u64>>(next())?.map(Duration::from_millis);
+        let process = reply::parse_process(next())?;
         Ok((
             token,
-            Party { claim, is_holder, serial, time_left, process: reply::parse_process(next())? },
+            (
+                Party { claim, is_holder, serial, time_left, process },
+                read::<Option<_>>(next())?.unwrap_or(0),
+            ),
         ))
     };
     Ok((cursor, read::<Vec<Value>>(next())?.into_iter().map(parse).collect::<Outcome<_>>()?))

@@ -56,6 +56,8 @@ struct Clients<'a> {
 /// Lets a request expire as if its process had died, and leaves it for others to find.
 const EXPIRE: &str = concat!(
     include_str!("lua/call.lua"),
+    include_str!("lua/header.lua"),
+    include_str!("lua/format.lua"),
     include_str!("lua/store.lua"),
     "local request = load(own_token)
      erase(request)
@@ -74,12 +76,13 @@ impl Subject for Clients<'_> {
                     prefix: (*b"p:").into(),
                     ttl: Duration::from_secs(600),
                     lease_owner: None,
+                    is_fair: true,
                 },
                 os::random(),
             )
         });
         token::continue_from(*origin, id as u64);
-        Ticket::enter(keyspace, request)
+        Ticket::enter(keyspace, request, &Settings::default())
             .unwrap()
             .map(|ticket| drop(self.tickets.insert(id, ticket)))
     }
@@ -136,10 +139,10 @@ impl Subject for Clients<'_> {
             }
             // In place of the TTL of a key that readers or permits share.
             let (keyspace, _) = &self.threads[&thread];
-            let claims = Arguments::default().with("claims", &*hold.claims);
+            let claims = Arguments::default().with("claims", (&*hold.claims, &hold.keys));
             let call =
                 ScriptCall::new(&script::INSPECT, hold.keys.clone(), Token::default(), claims);
-            for mut call in [call, hold.release_call(false)] {
+            for mut call in [call, hold.release_call(false, false)] {
                 keyspace.server.client().run(&mut call, Deadline::NEVER).unwrap();
             }
         }

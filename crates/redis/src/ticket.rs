@@ -3,26 +3,42 @@
 use std::time::Duration;
 
 use contract::backend::{self, Entry, Request};
+use contract::claim::{Claim, Mode};
 use contract::error::{Result, fail};
+use contract::settings::Settings;
+use host::Slot;
+use redis_client::Token;
 use redis_client::watchdog::{self, Watched};
 
-use crate::Keyspace;
 use crate::hold::Hold;
 use crate::wait::Wait;
+use crate::{Keyspace, cohort, token};
 
 pub struct Ticket(pub Wait);
 
 impl Ticket {
-    pub fn enter(keyspace: &Keyspace, request: &Request) -> Result<Entry<Self>> {
+    pub fn enter(
+        keyspace: &Keyspace,
+        request: &Request,
+        settings: &Settings,
+    ) -> Result<Entry<Self>> {
         let client = keyspace.server.client();
         let keys = keyspace.keys(request.claims, client.io_deadline())?;
         // Anew, since finding the servers may have meant waiting for them.
         let deadline = client.io_deadline();
-        let hold = Hold::new(client, keys, request.claims, keyspace.ttl);
+        let may_share = request.queue && !keyspace.is_fair && keyspace.lease_owner.is_none();
+        let slot = match request.claims {
+            [Claim { mode: Mode::EXCLUSIVE, wide: false, hash, .. }] if may_share => {
+                Slot::take(*hash, settings)
+            }
+            _ => None,
+        };
+        let token = slot.as_ref().map_or_else(token::fresh, |slot| Token(slot.group, slot.id));
+        let hold = Hold::new(client, keys, request.claims, token, keyspace.ttl);
         if keyspace.lease_owner.is_none() {
             watchdog::start(&*hold)?;
         }
-        let mut wait = Wait::new(keyspace, hold, request);
+        let mut wait = Wait::new(keyspace, hold, slot, request);
         let entry = wait.beat(deadline);
         if !matches!(entry, Ok(Entry::Queued(()))) {
             wait.stop_listening();
@@ -52,11 +68,30 @@ impl backend::Ticket for Ticket {
     }
 
     fn fence(&mut self) -> Result<u64> {
-        self.0.fence.ok_or_else(|| fail!(Unsupported, "A waiter has no fence."))
+        self.0
+            .entered
+            .map(|(fence, _)| fence)
+            .ok_or_else(|| fail!(Unsupported, "A waiter has no fence."))
     }
 
     fn leave(&mut self) -> Result<()> {
+        let Wait { hold, slot, entered, is_in_doubt, .. } = &mut self.0;
+        let (slot, mut members) = (slot.take(), Vec::new());
+        // The next member enters at once, unless the hold is known to be lost.
+        if let Some(slot) = &slot {
+            if entered.is_some() && hold.time_left().is_zero() {
+                slot.interrupt_group();
+            }
+            slot.finish();
+        }
+        let was_brief = entered.is_some_and(|(_, since)| since.elapsed() < cohort::BRIEF);
+        let outcome = hold.end(hold.release_call(*is_in_doubt, was_brief), &mut members);
+        if let Some(slot) = &slot {
+            // Whatever ended this hold may have ended theirs.
+            outcome.is_err().then(|| slot.interrupt_group());
+            cohort::drop_dead(slot, &members, hold);
+        }
         self.0.stop_listening();
-        self.0.hold.end(self.0.is_in_doubt)
+        outcome
     }
 }

@@ -2,23 +2,27 @@
 //!
 //! A waiter repeats its `acquire` call as a heartbeat, and listens in between. A release hands it
 //! the lock. It enters on that notice alone only if the notice promises the whole `ttl`, and no
-//! replica has to acknowledge it. Otherwise it asks again, which does both.
+//! replica has to acknowledge it. Otherwise it asks again, which does both. If it is granted a
+//! place in a cohort, it then follows the members ahead of it.
 
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use contract::backend::{Entry, Nesting, Request, queue_full};
 use contract::error::{Error, Result, fail};
 use contract::time::Deadline;
+use host::{Id, Slot};
+use os::PerProcess;
 use redis_client::{Keys, Node, ScriptCall, Token};
 
-use crate::arguments::Arguments;
+use crate::arguments::{Arguments, Limits};
+use crate::cohort::{self, Follower, Step};
 use crate::grant::{self, Grant, Stamp};
 use crate::hold::Hold;
 use crate::reply::{Answer, Findings, Notice};
 use crate::server::Server;
-use crate::{Keyspace, script};
+use crate::{Keyspace, script, token};
 
 const HEARTBEAT: Duration = Duration::from_millis(500);
 /// How often the first in line asks when its blocker may go unannounced; the second, half as often.
@@ -28,15 +32,32 @@ const POLL: Duration = Duration::from_millis(4);
 /// How often a waiter has the script test whether notifications reach it, while that is in doubt.
 const TEST_EVERY: Duration = Duration::from_secs(1);
 
+static PROCESS: PerProcess<Process> = PerProcess::new();
+
+struct Process {
+    host: Vec<u8>,
+    pid: u64,
+}
+
+impl Default for Process {
+    fn default() -> Self {
+        Self { host: os::host_name(), pid: std::process::id().into() }
+    }
+}
+
 pub struct Wait {
     pub server: Rc<Server>,
     pub hold: Arc<Hold>,
-    /// Set once it is granted.
-    pub fence: Option<u64>,
+    /// Its entry in the host file, for as long as it is, or may become, a member of a cohort.
+    pub slot: Option<Slot>,
+    /// Once it may enter: its fence, and since when.
+    pub entered: Option<(u64, Instant)>,
     /// A call may have been carried out unseen, or may still be on its way.
     pub is_in_doubt: bool,
     /// The arguments that are the same in every heartbeat.
     arguments: Arguments,
+    /// What the script stores of the request as it is.
+    fields: Arguments,
     may_queue: bool,
     /// A lease is not renewed, so its hand-off is confirmed before it counts.
     is_lease: bool,
@@ -49,35 +70,52 @@ pub struct Wait {
     serial: u64,
     /// Where and when the latest heartbeat was answered.
     heartbeat: Option<(Arc<Node>, Stamp)>,
+    /// While it waits in a cohort, with its fence.
+    following: Option<(Follower, u64)>,
+    leaves_cohort: bool,
     next_beat: Deadline,
     next_test: Deadline,
     outage: Option<Error>,
 }
 
 impl Wait {
-    pub fn new(keyspace: &Keyspace, hold: Arc<Hold>, request: &Request) -> Self {
-        let owner = Token(hold.token.0, request.owner).to_string();
+    pub fn new(
+        keyspace: &Keyspace,
+        hold: Arc<Hold>,
+        slot: Option<Slot>,
+        request: &Request,
+    ) -> Self {
+        let owner = token::of_owner(request.owner).to_string();
         let frozen = match request.nesting {
             Nesting::None => None,
             Nesting::Owner => Some(&*owner),
             Nesting::Thread => Some(&owner[..owner.len() / 2]),
         };
-        let stored = Arguments::default()
-            .with("claims", request.claims)
+        let process = PROCESS.get();
+        let fields = Arguments::default()
+            .with("claims", (request.claims, &hold.keys))
             .with("owner", &*owner)
             .with("frozen", frozen)
             .with("value", keyspace.lease_owner.as_deref())
-            .with("host", &*os::host_name())
-            .with("pid", u64::from(std::process::id()))
+            .with("host", &*process.host)
+            .with("pid", process.pid)
             .with("file", request.site.file)
             .with("line", u64::from(request.site.line));
         Self {
             server: Rc::clone(&keyspace.server),
-            fence: None,
+            entered: None,
+            following: None,
+            leaves_cohort: false,
             is_in_doubt: false,
-            arguments: Arguments::default()
-                .with("request", stored)
-                .with("may_queue", request.queue),
+            arguments: Arguments::plain(request.claims)
+                .with("key", hold.keys.names[1].as_slice())
+                .with("value", keyspace.lease_owner.as_deref())
+                .with("frozen", frozen)
+                .with("may_queue", request.queue)
+                .with("max_waiters", Limits(request.claims))
+                .with("has_company", slot.as_ref().is_some_and(|slot| slot.has_company)),
+            fields,
+            slot,
             may_queue: request.queue,
             is_lease: keyspace.lease_owner.is_some(),
             margin: grant::usual_margin(hold.ttl),
@@ -95,18 +133,33 @@ impl Wait {
     /// Listens for up to `limit`, and asks again if that is due. Returns whether it is granted.
     /// A waiter rides out an outage, such as a failover, and then takes its old place.
     pub fn advance(&mut self, limit: Duration) -> bool {
-        let notice = self.listen(limit);
-        if notice.is_some_and(|notice| self.accept(notice)) {
-            return true;
-        }
-        let is_cut = self.heartbeat.as_ref().is_some_and(|(node, _)| !node.connection.is_open());
-        if notice.is_some() || is_cut || self.next_beat.has_passed() {
+        let must_ask = match (self.following.take(), &self.slot) {
+            (Some((mut follower, fence)), Some(slot)) => match follower.step(slot, limit) {
+                Step::Wait => {
+                    self.following = Some((follower, fence));
+                    false
+                }
+                Step::Enter => !self.enter_in_turn(fence),
+                Step::Leave => {
+                    self.leaves_cohort = true;
+                    true
+                }
+            },
+            _ => match self.listen(limit) {
+                Some(notice) => !self.accept(notice),
+                None => {
+                    let is_cut = |(node, _): &(Arc<Node>, _)| !node.connection.is_open();
+                    self.heartbeat.as_ref().is_some_and(is_cut) || self.next_beat.has_passed()
+                }
+            },
+        };
+        if must_ask {
             self.outage = self.beat(self.hold.client.io_deadline()).err();
             if self.outage.is_some() {
                 self.next_beat = Deadline::after(HEARTBEAT / 5);
             }
         }
-        self.fence.is_some()
+        self.entered.is_some()
     }
 
     pub fn last_look(&mut self) -> Result<bool> {
@@ -153,12 +206,14 @@ impl Wait {
         let arguments = (self.arguments.clone())
             .with("ttl", if self.is_lease { *ttl } else { *ttl + self.margin })
             .with("arrival", self.arrival)
-            .with("wants_test", wants_test);
+            .with("wants_test", wants_test)
+            .with("leaves_cohort", self.leaves_cohort);
         let mut keys = keys.clone();
         if let Some(key) = &self.lease_key {
             keys.names = keys.names.iter().chain([key]).cloned().collect();
         }
-        let mut call = ScriptCall::new(&script::ACQUIRE, keys, *token, arguments);
+        let mut call =
+            ScriptCall::new(&script::ACQUIRE, keys, *token, arguments.and_fields(&self.fields));
         (call.serial, call.is_in_doubt) = (self.serial, self.is_in_doubt);
         call
     }
@@ -184,20 +239,25 @@ impl Wait {
         node: Arc<Node>,
         stamp: Stamp,
     ) -> Result<Option<Entry<()>>> {
+        self.leaves_cohort = false;
         Ok(match answer {
-            Answer::Granted { fence, missed_notice } => {
+            Answer::Granted { fence, missed_notice, ahead } => {
                 if missed_notice {
                     node.missed_a_notice();
                 }
-                if self.begin(fence, stamp) {
-                    return Ok(Some(Entry::Granted(())));
+                self.heartbeat = Some((node, stamp));
+                if self.take_grant(fence, ahead) {
+                    return Ok(Some(
+                        self.entered.map_or(Entry::Queued(()), |_| Entry::Granted(())),
+                    ));
                 }
                 self.margin = self.margin.saturating_mul(2).min(self.hold.ttl).max(self.margin);
                 // From here on, giving up must release what was granted.
                 self.is_in_doubt = true;
                 None
             }
-            Answer::Queued { arrival, place, quiet_for, is_subscribed, lease_key } => {
+            Answer::Queued { arrival, place, quiet_for, is_subscribed, lease_key, members } => {
+                self.slot.iter().for_each(|slot| cohort::drop_dead(slot, &members, &self.hold));
                 let pause = match (is_subscribed && node.is_notified(), quiet_for.is_zero()) {
                     (false, _) => POLL.saturating_mul(place + 1),
                     (true, true) => LOOK.saturating_mul(place + 1),
@@ -222,8 +282,25 @@ impl Wait {
         })
     }
 
-    /// Starts the hold, unless more than the margin of it went by on the way.
-    fn begin(&mut self, fence: u64, stamp: Stamp) -> bool {
+    /// Acts on a grant to the latest heartbeat. Returns false if that is of no use.
+    fn take_grant(&mut self, fence: u64, ahead: Option<Vec<Id>>) -> bool {
+        match (ahead, &self.slot) {
+            (Some(ahead), Some(slot)) => {
+                let follower = Follower::new(slot, ahead);
+                if follower.is_first() {
+                    return self.begin(fence);
+                }
+                self.following = Some((follower, fence));
+                true
+            }
+            (Some(_), None) => false,
+            (None, _) => self.begin(fence).then(|| self.slot = None).is_some(),
+        }
+    }
+
+    /// Starts the hold, unless more than the margin of it has gone by since it was asked for.
+    fn begin(&mut self, fence: u64) -> bool {
+        let Some((_, stamp)) = self.heartbeat.take() else { return false };
         let (ttl, age) = (self.hold.ttl, stamp.sent.elapsed());
         let grant = (!self.is_lease).then(|| Grant::new(ttl, self.margin, stamp));
         match grant {
@@ -231,9 +308,19 @@ impl Wait {
             None if age <= self.margin.min(ttl / 2) => {}
             _ => return false,
         }
-        self.fence = Some(fence);
+        self.slot.iter().for_each(Slot::enter);
+        self.entered = Some((fence, Instant::now()));
         self.stop_listening();
         true
+    }
+
+    /// As `begin`, for a member that has waited, during which its server may have gone.
+    fn enter_in_turn(&mut self, fence: u64) -> bool {
+        let Some((node, _)) = &self.heartbeat else { return false };
+        node.connection.catch_up();
+        node.connection.is_open()
+            && self.hold.client.is_primary(node, self.hold.keys.slot)
+            && self.begin(fence)
     }
 
     /// Listens for up to `limit`. Returns the news about the latest heartbeat.
@@ -249,13 +336,11 @@ impl Wait {
         notice.filter(|notice| notice.serial == self.serial)
     }
 
-    /// Whether the hold has begun on the strength of `notice` alone.
-    fn accept(&mut self, notice: Notice) -> bool {
-        let Some((fence, (node, stamp))) = notice.fence.zip(self.heartbeat.take()) else {
-            return false;
-        };
+    /// Whether `notice` alone is enough to act on.
+    fn accept(&mut self, Notice { fence, ahead, .. }: Notice) -> bool {
+        let Some((fence, (node, _))) = fence.zip(self.heartbeat.as_ref()) else { return false };
         node.replicas_required() == 0
-            && self.hold.client.is_primary(&node, self.hold.keys.slot)
-            && self.begin(fence, stamp)
+            && self.hold.client.is_primary(node, self.hold.keys.slot)
+            && self.take_grant(fence, ahead)
     }
 }

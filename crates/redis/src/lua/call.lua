@@ -6,8 +6,6 @@
 local redis_call = redis.call
 -- KEYS[1] is the index. The others are the lock keys that the call may touch.
 local index = KEYS[1]
-local declared = {}
-for at = 2, #KEYS do declared[KEYS[at]] = true end
 
 local command, own_token = ARGV[1], ARGV[2]
 -- Grows with each call under this token.
@@ -22,4 +20,6 @@ local own_channel = ARGV[6]
 local pins_keys = ARGV[7] == '1' or nil
 -- The command's own arguments, by name. Times are in milliseconds.
 local arguments = cmsgpack.unpack(ARGV[8])
+-- ARGV[9] has the entries of a second map, of `arguments.field_count` entries: what the client knows of
+-- a request. The short paths store it without reading it.
 

@@ -1,26 +1,34 @@
 -- The commands that take, renew and end a request. Sending one twice does no more than sending it once.
 --
--- Provides: `commands`, `attach_keys`.
+-- Provides: `commands`, `attach_keys`, `count_waiters`.
 
 local commands = {}
 
--- A waiter that has not asked again for this many milliseconds is gone.
-local WAITER_LIFE = 2000
+local function client_fields()
+  return cmsgpack.unpack('\222\0' .. string.char(arguments.field_count) .. ARGV[9])
+end
 
--- Gives each claim its lock key, and takes out its `max_waiters`, which is not stored. Returns those.
+-- A proxy may have changed the keys' names.
 local function attach_keys(claims)
-  local limits = {}
-  for at, claim in ipairs(claims) do
-    limits[at], claim.max_waiters, claim.key = claim.max_waiters, nil, KEYS[at + 1]
-  end
-  return limits
+  for at, claim in ipairs(claims) do claim.key = KEYS[at + 1] end
+end
+
+-- The lane's holders, if they are a cohort.
+local function cohort_of(name)
+  local holders = lane_of(name) .. HOLDERS
+  if select(4, parse(first(holders) or '')) ~= COHORT then return {} end
+  return read('ZRANGEBYLEX', bounds(holders))
+end
+
+-- All members of a cohort but one wait too.
+local function count_waiters(name)
+  return count(lane_of(name) .. WAITERS) + math.max(0, #cohort_of(name) - 1)
 end
 
 local function is_full(claim, limit)
-  local waiters = limit and lane_of(claim.name) .. WAITERS
-  if not limit or count(waiters) < limit then return false end
-  each(waiters, function(member) return live(token_of(member)) end)
-  return count(waiters) >= limit
+  if not limit or count_waiters(claim.name) < limit then return false end
+  each(lane_of(claim.name) .. WAITERS, function(member) return live(token_of(member)) end)
+  return count_waiters(claim.name) >= limit
 end
 
 local function place_of(waiter, claim)
@@ -36,20 +44,27 @@ end
 
 -- Asks for claims, and is also the heartbeat of a waiter and the confirmation of a hand-off.
 --
--- Takes: `request`, with the fields that docs/redis-format.md lists and the client knows; `ttl`;
---   `may_queue`; `arrival`, once it has one; `wants_test`, for an empty message on its channel.
--- Returns: a word, the dead holders that it found, the keys for a sweep, and after
---   'granted': the fence, and whether a notice to it was missed;
+-- Takes: the client's fields of the request, as docs/redis-format.md lists them; `ttl`;
+--   `may_queue`; `max_waiters` for each claim; `arrival`, once it has one; `wants_test`, for an empty message on its channel;
+--   `has_company`, if others of its group want the name; `leaves_cohort`.
+-- Returns: the fence alone for a plain grant; or a word, the dead holders that it found, the keys for a sweep, and after
+--   'granted': the fence, whether a notice to it was missed, and in a cohort the members ahead;
 --   'queued': the arrival, the place in the queue, for how long the blocker is sure to notify, whether
---     it is subscribed, and the key of a lease that is in the way;
+--     it is subscribed, the key of a lease that is in the way, and the members of its group's cohort;
 --   'busy': that key;
 --   'full': the position of the claim that has a full queue.
 function commands.acquire()
   collect_garbage()
   local overdue = expire_pins()
-  local request, limits = live(own_token), nil
+  local request = live(own_token)
+  -- Only the short paths know a member's place in its cohort. Here it goes back to the queue.
+  if request and request.claims[1].mode == COHORT then
+    drop(request)
+    arguments.arrival, request = request.arrival, nil
+  end
   if not request then
-    request, limits = arguments.request, attach_keys(arguments.request.claims)
+    request = client_fields()
+    attach_keys(request.claims)
     -- A waiter that was taken for dead, or lost in a failover, keeps its place.
     request.token, request.since, request.arrival = own_token, now, arguments.arrival or math.huge
   end
@@ -65,7 +80,7 @@ function commands.acquire()
   if claim and not arguments.may_queue then return refuse({ 'busy', recovered, overdue, lease_key }) end
   if claim and request.arrival == math.huge then
     for at, asked in ipairs(request.claims) do
-      if is_full(asked, limits[at]) then return refuse({ 'full', recovered, overdue, at }) end
+      if is_full(asked, arguments.max_waiters and arguments.max_waiters[at]) then return refuse({ 'full', recovered, overdue, at }) end
     end
     request.arrival = next_number()
   end
@@ -90,7 +105,8 @@ function commands.acquire()
   local quiet_for = blocker and blocker.held and not blocker.value and blocker.expiry - now or 0
   return {
     'queued', recovered, overdue,
-    request.arrival, place_of(request, claim), quiet_for, is_subscribed and 1 or 0, lease_key,
+    request.arrival, place_of(request, claim), quiet_for, is_subscribed and 1 or 0, lease_key or false,
+    own_cohort(cohort_of(claim.name)),
   }
 end
 
@@ -103,17 +119,37 @@ function commands.renew()
   return 1
 end
 
--- Ends a hold or a wait. Takes its `claims`, and returns whether the request was still there.
+-- Ends a hold or a wait. Takes the client's field `claims`, and whether the hold `was_brief`. Returns whether the
+-- request was still there, or if it was, the members that are left of its group's cohort.
 function commands.release()
   local request = live(own_token)
   if request then drop(request) end
   for at = 2, request and 0 or #KEYS do
     local value = value_of(KEYS[at])
     if value == own_token then delete(KEYS[at]) end
-    if value == index then fit_shared_key({ key = KEYS[at], name = arguments.claims[at - 1].name }) end
+    if value == index then fit_shared_key({ key = KEYS[at], name = client_fields().claims[at - 1].name }) end
   end
   if is_in_doubt then leave_tombstone(own_token, FOREVER) end
-  return request and 1 or 0
+  local members = request and own_cohort(cohort_of(request.claims[1].name))
+  return members and members ~= '' and members or request and 1 or 0
+end
+
+-- Ends a member of a cohort that its host has found dead or gone. Takes whether it `was_inside`,
+-- and returns the dead holders.
+function commands.evict()
+  local member = live(own_token)
+  -- It may have left the cohort since, and hold the name alone, which takes no entry on its host.
+  if member and member.claims[1].mode == COHORT then
+    if arguments.was_inside then recovered[1] = { member.claims[1].name, process_of(member) } end
+    drop(member)
+  end
+  return recovered
+end
+
+-- From a short path that could not notify the `requests` that it has handed the lock. Returns its `reply`.
+function commands.shorten_grants()
+  for _, request in ipairs(arguments.requests) do hold_briefly(load(request.token)) end
+  return arguments.reply
 end
 
 -- Deletes the overdue keys that `acquire` has named. Returns how many others there are.

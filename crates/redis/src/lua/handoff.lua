@@ -5,12 +5,6 @@
 -- How many waiters at the front of a queue are told that they may be able to pass.
 local FRONT = 16
 
--- Tells a waiter that it has `news`, or without any that it should ask again. Returns whether the
--- server took the message.
-local function notify(waiter, news)
-  return type(redis.pcall('PUBLISH', waiter.channel, waiter.token .. digits(waiter.beat) .. (news or ''))) == 'number'
-end
-
 local function wake(waiter)
   if waiter.channel ~= '' then notify(waiter) end
 end
@@ -23,8 +17,7 @@ local function hand_over(waiter)
   local is_whole = not waiter.value
   hold(waiter, is_whole and expiry_after(waiter.ttl) or briefly)
   if not notify(waiter, digits(waiter.fence) .. (is_whole and '!' or '')) then
-    waiter.missed_notice = true
-    hold(waiter, briefly)
+    hold_briefly(waiter)
   end
 end
 

@@ -1,6 +1,6 @@
 -- Starting and ending holds, and telling the living requests from the dead.
 --
--- Provides: `hold`, `drop`, `leave_tombstone`, `expiry_after`; `live`, `is_alive`, `has_subscriber`,
+-- Provides: `hold`, `hold_briefly`, `drop`, `leave_tombstone`, `expiry_after`; `live`, `is_alive`, `has_subscriber`,
 --   `first_holder`, `current_value`, `foreign_claim`, `process_of`, `thread_of`; `collect_garbage`,
 --   `expire_pins`; `freed`, `recovered`.
 
@@ -20,7 +20,7 @@ local function process_of(request)
 end
 
 local function thread_of(owner)
-  return owner:sub(1, #own_token / 2)
+  return owner:sub(1, HALF)
 end
 
 -- Leaves a tombstone, which refuses the calls under `token` up to the one with `last_serial`.
@@ -93,7 +93,7 @@ local function expire_pin(pin)
   local key, name, value, token = unpack(cmsgpack.unpack(pin:sub(DIGITS + 1, -2)))
   live(token)
   if not declared[key] then return key end
-  remove_pin(pin, pins_of(name))
+  remove_pin(PINS .. pin, pins_of(name) .. pin)
   if not first_holder(name) and value_of(key) == value and redis_call('PTTL', key) == -1 then
     delete(key)
     freed[#freed + 1] = { name = name }
@@ -141,6 +141,13 @@ local function hold(request, expiry)
     if is_new then set(claim.key, value_for(request, claim)) end
     fit_key(request, claim)
   end
+end
+
+-- For a waiter that was handed the lock and cannot be told. It holds no longer than it would have
+-- stayed in the queue, as it may be dead, unless it asks again.
+local function hold_briefly(waiter)
+  waiter.missed_notice = true
+  hold(waiter, now + math.min(waiter.ttl, WAITER_LIFE))
 end
 
 -- Drops a few expired requests, so that those on names that nobody asks for again go too.

@@ -7,7 +7,7 @@
 -- says when it is to go. The pin outlasts the request, so that the key also goes if the request
 -- is dropped by a call that may not touch it.
 --
--- Provides: `value_of`, `value_for`, `set`, `delete`, `expiries`, `fit_key`, `fit_shared_key`,
+-- Provides: `value_of`, `set`, `delete`, `expiries`, `fit_key`, `fit_shared_key`,
 --   `pins_of`, `unpin`, `write_keys`.
 
 local values = {}
@@ -48,10 +48,6 @@ local function write_keys()
   end
 end
 
-local function value_for(request, claim)
-  return claim.mode == EXCLUSIVE and (request.value or request.token) or index
-end
-
 -- The key of readers and permits lasts as long as the last of them.
 local function fit_shared_key(claim)
   local longest = final(lane_of(claim.name) .. HOLDERS)
@@ -66,17 +62,16 @@ local function pins_of(name)
 end
 
 local function pin_of(request, claim)
-  local fields = { claim.key, claim.name, value_for(request, claim), request.token }
-  return digits(request.pinned_until) .. cmsgpack.pack(fields) .. '.'
+  return pin_members(request.pinned_until, claim.key, claim.name, value_for(request, claim), request.token, encode(claim.name))
 end
 
 local function unpin(request, claim)
-  if request.pinned_until then remove_pin(pin_of(request, claim), pins_of(claim.name)) end
+  if request.pinned_until then remove_pin(pin_of(request, claim)) end
 end
 
 -- Gives the key of a holder's claim the holder's expiry.
 local function fit_key(holder, claim)
-  if holder.pinned_until then add_pin(pin_of(holder, claim), pins_of(claim.name)) end
+  if holder.pinned_until then add_pin(pin_of(holder, claim)) end
   if claim.mode ~= EXCLUSIVE then return fit_shared_key(claim) end
   expiries[claim.key] = holder.pinned_until and FOREVER or holder.expiry
 end

@@ -15,14 +15,14 @@ function commands.inspect()
   -- A hold that begins in the future, or ends later than it asked for, shows that the clock stepped back.
   local step = holder and math.max(0, holder.since - now, holder.value and 0 or holder.expiry - now - holder.ttl)
   return {
-    count(lane_of(claim.name) .. WAITERS), foreign and redis_call('PTTL', claim.key) or false,
+    count_waiters(claim.name), foreign and redis_call('PTTL', claim.key) or false,
     holder and process_of(holder) or false, step or 0,
   }
 end
 
 -- Takes a `section` of the index, a `name`, and the member that the page comes `after`. Returns that
 -- member for the next page, and for each claim in this one: the token, the name, the mode, whether it
--- is wide, whether it is held, its fence or arrival, the time left, and the process.
+-- is wide, whether it is held, its fence or arrival, the time left, the process, and its arrival.
 function commands.list()
   local section, name, after = arguments.section, arguments.name, arguments.after
   local low, high = bounds(({ all = '#', name = lane_of(name), wide = 'W', beneath = beneath(name) })[section])
@@ -36,7 +36,7 @@ function commands.list()
       found[#found + 1] = {
         request.token, claim.name, claim.mode, claim.wide and 1 or 0, request.held and 1 or 0,
         request.fence or request.arrival, request.held and request.expiry < FOREVER and request.expiry - now or false,
-        process_of(request),
+        process_of(request), request.arrival or 0,
       }
     end
   end

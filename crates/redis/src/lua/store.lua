@@ -1,65 +1,21 @@
--- The index: one sorted set, in byte order, that records every request under a prefix.
--- docs/redis-format.md describes its members.
+-- Reading and changing the index: one sorted set, in byte order, that records every request under a prefix.
 --
--- Provides: the constants, `now`, `horizon`, `first_expiry`, `last_number` and `next_number`;
---   members: `digits`, `encode`, `lane_of`, `wide_lane_of`, `beneath`, `bounds`, `parse`, `token_of`,
---     `expiry_of`;
+-- Provides: `declared`, `BATCH`; members: `lane_of`, `beneath`, `bounds`, `expiry_of`;
 --   searches: `read`, `first`, `final`, `count`, `each`, `has_wide_claims`, `has_emptied`;
---   changes: `requests`, `load`, `save`, `erase`, `add_pin`, `remove_pin`, `expire`, `close_index`.
+--   changes: `requests`, `load`, `save`, `erase`, `add_pin`, `remove_pin`, `close_index`.
 
-local HEADER = '!1:'
--- The width of a number, and the expiry that never comes.
-local DIGITS, FOREVER = 16, 9e15
--- A lane's member ends in its side, a number, a token and a mode. These count back from its end.
-local SIDE_AT, TOKEN_AT, MODE_AT = -56, -39, -7
 -- How many members one search reads, and how many expired ones one call drops.
 local BATCH = 32
-local SHARED, EXCLUSIVE = 0, 1
-local HOLDERS, WAITERS = 'h', 'w'
 
--- tostring() would round these numbers.
-local function digits(number)
-  return string.format('%016d', number)
-end
+local declared = {}
+for at = 2, #KEYS do declared[KEYS[at]] = true end
 
--- Pins sort among the expiries, as ones that never come, so that the index lasts as long as they do.
-local PINS = '#' .. digits(FOREVER) .. '~'
-
-local time = redis_call('TIME')
-local now_us = time[1] * 1000000 + time[2]
-local now = math.floor(now_us / 1000)
-
--- Numbers go to Redis as strings, which spares it formatting them.
-local top = redis_call('ZRANGE', index, '0', '2')
-local header, first_expiry = top[1], top[2]
-if header and header:sub(1, #HEADER) ~= HEADER then
-  return redis.error_reply('BATON its keys have a format that this Baton does not know. Upgrade Baton')
-end
-
-local last_number = header and tonumber(header:sub(#HEADER + 1, -DIGITS - 1)) or 0
--- When the index expires.
-local horizon = header and tonumber(header:sub(-DIGITS)) or 0
 local is_empty, had_one_request = not header, not (top[3] and top[3]:byte() == first_expiry:byte())
 -- By token: the requests that this call has read, or false.
 local requests = {}
 
--- Fences and arrivals. The clock carries them over a restart or a flush.
-local function next_number()
-  last_number = math.max(last_number + 1, now_us)
-  return last_number
-end
-
--- A name without two zero bytes in a row, so that those can end it.
-local function encode(name)
-  return name:find('\0', 1, true) and name:gsub('%z', '\0\1') or name
-end
-
 local function lane_of(name)
   return 'N' .. encode(name) .. '\0\0'
-end
-
-local function wide_lane_of(name)
-  return 'W' .. encode(name) .. '\0\0'
 end
 
 local function beneath(name)
@@ -137,16 +93,6 @@ local function each(prefix, visit)
   return result or nil
 end
 
-local function token_of(member)
-  return member:sub(TOKEN_AT, MODE_AT - 1)
-end
-
--- A lane's member: HOLDERS or WAITERS, the expiry or the arrival, the token and the mode.
-local function parse(member)
-  return member:sub(SIDE_AT, SIDE_AT), tonumber(member:sub(SIDE_AT + 1, TOKEN_AT - 1)),
-    token_of(member), tonumber(member:sub(MODE_AT))
-end
-
 -- A `#` member: the expiry and the token.
 local function expiry_of(member)
   return tonumber(member:sub(2, DIGITS + 1)), member:sub(DIGITS + 2)
@@ -155,25 +101,10 @@ end
 local function load(token)
   if requests[token] == nil then
     local member = first('R' .. token)
-    requests[token] = member and cmsgpack.unpack(member:sub(#token + 2)) or false
+    requests[token] = member and cmsgpack.unpack(member:sub(RECORD_AT)) or false
     if member then requests[token].stored = member end
   end
   return requests[token] or nil
-end
-
-local function members_of(request)
-  local token, expiry = request.token, digits(request.expiry)
-  local members = { request.stored, '#' .. expiry .. token }
-  local place = request.held and HOLDERS .. expiry or WAITERS .. digits(request.arrival)
-  for _, claim in ipairs(request.claims) do
-    local rest = place .. token .. string.format('%07d', claim.mode)
-    members[#members + 1] = lane_of(claim.name) .. rest
-    if claim.wide then members[#members + 1], any_wide = wide_lane_of(claim.name) .. rest, true end
-  end
-  if request.frozen and not request.held then
-    members[#members + 1] = 'O' .. request.frozen .. '/' .. token
-  end
-  return members
 end
 
 local function erase(request)
@@ -189,18 +120,17 @@ local function add(member)
   additions[size + 1], additions[size + 2] = '0', member
 end
 
--- A pin is stored twice: by its time, and after `by_name`.
-local function add_pin(pin, by_name)
+local function add_pin(by_time, by_name)
   if #additions > MOST_AT_ONCE then flush() end
-  add(PINS .. pin)
-  add(by_name .. pin)
+  add(by_time)
+  add(by_name)
   latest_expiry = FOREVER
 end
 
-local function remove_pin(pin, by_name)
+local function remove_pin(by_time, by_name)
   if additions[1] or #removals > MOST_AT_ONCE then flush() end
-  removals[#removals + 1] = PINS .. pin
-  removals[#removals + 1] = by_name .. pin
+  removals[#removals + 1] = by_time
+  removals[#removals + 1] = by_name
   erasures, has_erased_forever = erasures + 1, true
 end
 
@@ -209,6 +139,7 @@ local function save(request)
   if additions[1] then flush() end
   request.stored = 'R' .. request.token .. cmsgpack.pack(request)
   for _, member in ipairs(members_of(request)) do add(member) end
+  for _, claim in ipairs(request.claims) do any_wide = claim.wide or any_wide end
   requests[request.token], is_empty, latest_expiry = request, false, math.max(latest_expiry, request.expiry)
 end
 
@@ -216,10 +147,6 @@ end
 local function has_emptied()
   is_empty = is_empty or latest_expiry == 0 and (erasures == 1 and had_one_request or erasures > 1 and read('ZCARD') == 1)
   return is_empty
-end
-
-local function expire(key, expiry)
-  if expiry < FOREVER then redis_call('PEXPIREAT', key, string.format('%d', expiry)) else redis_call('PERSIST', key) end
 end
 
 -- Deletes the index with its last request, unless its numbers are ahead of the clock.

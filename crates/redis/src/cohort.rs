@@ -1,0 +1,86 @@
+//! Passing a lock on within a host. `docs/cohorts.md` has the rules.
+//!
+//! Redis grants a name to several requests of one [group](host) at once, and tells each *member*
+//! those that are ahead of it. A member enters when the host file shows that they have all finished.
+
+use std::time::{Duration, Instant};
+
+use host::{Fate, Id, Slot};
+use redis_client::{ScriptCall, Token};
+
+use crate::arguments::Arguments;
+use crate::hold::Hold;
+use crate::{reply, script};
+
+/// Only a hold that was shorter than this passes the lock to a cohort.
+pub const BRIEF: Duration = Duration::from_millis(10);
+/// How often a member looks whether those ahead make progress.
+const TICK: Duration = Duration::from_millis(5);
+/// It gives up if they take this long each. With `TICK`, no brief hold does, and any of 20 ms does.
+const STALL: Duration = Duration::from_millis(12);
+
+/// A member that waits for those ahead of it.
+pub struct Follower {
+    /// Those that have not finished, oldest first.
+    ahead: Vec<Id>,
+    progress_at: Instant,
+    interrupts: u64,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Step {
+    Wait,
+    Enter,
+    /// It must go back to its place in the queue.
+    Leave,
+}
+
+impl Follower {
+    pub fn new(slot: &Slot, mut ahead: Vec<Id>) -> Self {
+        ahead.retain(|&id| !slot.has_finished(id));
+        ahead.sort_unstable();
+        Self { ahead, progress_at: Instant::now(), interrupts: slot.interrupts() }
+    }
+
+    pub fn is_first(&self) -> bool {
+        self.ahead.is_empty()
+    }
+
+    /// Waits for up to `limit`.
+    pub fn step(&mut self, slot: &Slot, limit: Duration) -> Step {
+        if let Some(&last) = self.ahead.last().filter(|_| !limit.is_zero()) {
+            slot.wait_for(last, limit.min(TICK));
+        }
+        let (before, now) = (self.ahead.len(), Instant::now());
+        self.ahead.retain(|&id| !slot.has_finished(id));
+        let finished = (before - self.ahead.len()) as u32;
+        if slot.interrupts() != self.interrupts {
+            return Step::Leave;
+        }
+        if now - self.progress_at >= STALL * finished.max(1) {
+            // Those behind would otherwise wait for this one until they stall too.
+            slot.interrupt_group();
+            return Step::Leave;
+        }
+        if finished > 0 {
+            self.progress_at = now;
+        }
+        if self.is_first() { Step::Enter } else { Step::Wait }
+    }
+}
+
+/// Ends the requests of the `members` that Redis has named, if none of them is left to do it.
+/// The last living member to leave a cohort thus takes the dead with it.
+pub fn drop_dead(slot: &Slot, members: &[Id], hold: &Hold) {
+    if members.iter().rev().any(|&id| slot.fate(id) == Fate::Present) {
+        return;
+    }
+    for &id in members {
+        let arguments = Arguments::default().with("was_inside", slot.fate(id) == Fate::DiedInside);
+        let mut call =
+            ScriptCall::new(&script::EVICT, hold.keys.clone(), Token(slot.group, id), arguments);
+        let Ok(reply) = hold.client.run(&mut call, hold.client.io_deadline()) else { return };
+        let dead = reply::parse_dead_holders(reply.value, "which died");
+        dead.into_iter().flatten().for_each(contract::dead_holders::report);
+    }
+}
