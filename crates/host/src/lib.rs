@@ -28,7 +28,8 @@ thread_local! {
     static LAST_TIME: Cell<u64> = const { Cell::new(0) };
 }
 
-/// Names a request within its group. From the top: a 1, the time in microseconds, and its entry.
+/// Names a request within its group. From the top: a 1, a 1 if it is fair, the time in
+/// microseconds, and its entry.
 pub type Id = u64;
 
 fn entry_of(id: Id) -> usize {
@@ -119,13 +120,16 @@ fn living_group(file: &HostFile, subject: u64, at: usize) -> Option<u64> {
 
 impl Slot {
     /// For a request on the name with the hash `subject`. `None` if the file is full or unusable.
-    pub fn take(subject: u64, settings: &Settings) -> Option<Self> {
+    pub fn take(subject: u64, is_fair: bool, settings: &Settings) -> Option<Self> {
         let file = attached(settings)?;
         let at = file.take()?;
         let found =
             candidates(&file, subject).find_map(|other| living_group(&file, subject, other));
         LAST_TIME.set((os::now() / 1000).max(LAST_TIME.get() + 1));
-        let id = 1 << 63 | LAST_TIME.get().wrapping_mul(ENTRIES as u64) | at as u64;
+        let id = 1 << 63
+            | u64::from(is_fair) << 62
+            | ((LAST_TIME.get() % (1 << 50)) * ENTRIES as u64)
+            | at as u64;
         let group = found.unwrap_or_else(os::random);
         let slot = Self { file, subject, group, id, has_company: found.is_some() };
         let entry = slot.entry(id);

@@ -4,7 +4,6 @@
 //! whether the call is in doubt, its deadline, the connection's channel, and whether keys must do
 //! without a TTL. It returns the server's time in milliseconds and, unless it was late, a result.
 
-use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -68,12 +67,13 @@ pub struct Keys {
 }
 
 /// Ties calls together, among those of all hosts.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Token(pub u64, pub u64);
 
-impl fmt::Display for Token {
-    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        write!(out, "{:016x}{:016x}", self.0, self.1)
+impl Token {
+    pub fn text(self) -> [u8; 32] {
+        let number = u128::from(self.0) << 64 | u128::from(self.1);
+        std::array::from_fn(|at| b"0123456789abcdef"[(number >> (124 - 4 * at)) as usize % 16])
     }
 }
 
@@ -124,7 +124,7 @@ impl ScriptCall {
             command.arg("EVALSHA").arg(&script.hash)
         };
         command.arg((self.keys.names.len(), &*self.keys.names));
-        command.arg((self.operation.name, self.token.to_string(), self.serial, self.is_in_doubt));
+        command.arg((self.operation.name, &self.token.text()[..], self.serial, self.is_in_doubt));
         if self.operation.effect.has_deadline() {
             command.arg(terms.not_after)
         } else {

@@ -64,7 +64,7 @@ pub enum Acknowledgement {
     Optional,
 }
 
-#[derive(Clone, PartialEq, Eq, Hash)]
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Address {
     Tcp(String, u16),
     Unix(PathBuf),

@@ -4,7 +4,7 @@
 //! the lock was granted. A process that has jobs on several servers at once gets a thread for
 //! each, so that one that hangs does not hold up the others.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
@@ -59,7 +59,7 @@ struct Watchdog {
 struct Schedule {
     threads: usize,
     /// By the first half of `Watched::id`.
-    servers: HashMap<u64, Jobs>,
+    servers: BTreeMap<u64, Jobs>,
     /// No job is due before this. It outlives the job that set it, so that a run of short holds
     /// does not wake a thread for each.
     alarm: Option<Instant>,
@@ -67,7 +67,7 @@ struct Schedule {
 
 #[derive(Default)]
 struct Jobs {
-    by_token: HashMap<Token, Job>,
+    by_token: BTreeMap<Token, Job>,
     /// A thread is working on some of them.
     is_taken: bool,
 }

@@ -23,6 +23,13 @@ pub trait Field {
     fn write(&self, out: &mut ByteBuf);
 }
 
+fn write_entry(out: &mut ByteBuf, name: &str, value: impl Field) {
+    if !value.is_nil() {
+        name.write(out);
+        value.write(out);
+    }
+}
+
 impl Default for Arguments {
     fn default() -> Self {
         Self { count: 0, entries: ByteBuf::with_capacity(256) }
@@ -45,11 +52,8 @@ impl Arguments {
     }
 
     pub fn with(mut self, name: &str, value: impl Field) -> Self {
-        if !value.is_nil() {
-            self.count += 1;
-            name.write(&mut self.entries);
-            value.write(&mut self.entries);
-        }
+        self.count += u32::from(!value.is_nil());
+        write_entry(&mut self.entries, name, value);
         self
     }
 }
@@ -132,12 +136,11 @@ impl Field for (&[Claim], &Keys) {
     fn write(&self, out: &mut ByteBuf) {
         let _ = encode::write_array_len(out, self.0.len() as u32);
         for (claim, key) in self.0.iter().zip(&self.1.names[1..]) {
-            Arguments::default()
-                .with("key", key.as_slice())
-                .with("name", claim.name.as_slice())
-                .with("mode", u64::from(claim.mode.0))
-                .with("wide", claim.wide)
-                .write(out);
+            let _ = encode::write_map_len(out, 3 + u32::from(claim.wide));
+            write_entry(out, "key", key.as_slice());
+            write_entry(out, "name", claim.name.as_slice());
+            write_entry(out, "mode", u64::from(claim.mode.0));
+            write_entry(out, "wide", claim.wide);
         }
     }
 }

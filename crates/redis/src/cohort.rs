@@ -38,7 +38,7 @@ pub enum Step {
 impl Follower {
     pub fn new(slot: &Slot, mut ahead: Vec<Id>) -> Self {
         ahead.retain(|&id| !slot.has_finished(id));
-        ahead.sort_unstable();
+        ahead.sort_unstable_by_key(|id| id << 2);
         Self { ahead, progress_at: Instant::now(), interrupts: slot.interrupts() }
     }
 

@@ -41,20 +41,18 @@ fn slot_of(key: &[u8]) -> u16 {
 }
 
 /// Keeps any lock key from being the name of an index.
-fn escape(key: &[u8]) -> Vec<u8> {
-    let mut escaped = Vec::with_capacity(key.len());
-    for (at, &byte) in key.iter().enumerate() {
-        escaped.push(byte);
-        if byte == b'#' && key[..=at].ends_with(MARK.as_bytes()) {
-            escaped.push(b'~');
-        }
+fn escape(key: Vec<u8>) -> Vec<u8> {
+    if !key.contains(&b'#') {
+        return key;
     }
-    escaped
+    let ends_mark = |at: usize| key[..=at].ends_with(MARK.as_bytes());
+    let bytes = key.iter().enumerate();
+    bytes.flat_map(|(at, &byte)| [Some(byte), ends_mark(at).then_some(b'~')]).flatten().collect()
 }
 
 /// The index, and then a lock key for each claim. On a Cluster, `claims` must share a slot.
 pub fn of_claims(prefix: &[u8], claims: &[Claim], is_cluster: bool) -> Result<Keys> {
-    let lock_key = |claim: &Claim| escape(&[prefix, &claim.name].concat());
+    let lock_key = |claim: &Claim| escape([prefix, &claim.name].concat());
     let Keys { slot, names } = match of_single_index(prefix, is_cluster) {
         Some(keys) => keys,
         None if prefix.contains(&b'{') => {
@@ -87,7 +85,7 @@ pub fn of_slot_index(prefix: &[u8], slot: u16) -> Keys {
 }
 
 fn index(prefix: &[u8], tag: &str) -> Vec<u8> {
-    [&escape(prefix), MARK.as_bytes(), b"index", tag.as_bytes()].concat()
+    [&escape(prefix.into()), MARK.as_bytes(), b"index", tag.as_bytes()].concat()
 }
 
 #[cfg(test)]

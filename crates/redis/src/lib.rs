@@ -63,7 +63,7 @@ impl Keyspace {
         })
     }
 
-    /// With `is_fair` its requests join no cohort, and none passes them.
+    /// With `is_fair` its requests pass nobody, and no cohort passes them.
     pub fn fair(self, is_fair: bool) -> Self {
         Self { is_fair, ..self }
     }

@@ -1,7 +1,7 @@
 //! A thread's clients, one for each URL, kept from request to request.
 
 use std::cell::{Cell, RefCell};
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -22,7 +22,7 @@ pub struct Server {
     generation: Cell<u32>,
     client: RefCell<Arc<Client>>,
     /// The thread's waiters, each with the news for it.
-    pub inbox: RefCell<HashMap<Token, Option<Notice>>>,
+    pub inbox: RefCell<BTreeMap<Token, Option<Notice>>>,
 }
 
 impl Server {

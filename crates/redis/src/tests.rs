@@ -119,7 +119,7 @@ impl Subject for Clients<'_> {
                     1,
                     &hold.keys.names[0],
                     "expire",
-                    hold.token.to_string(),
+                    hold.token.text().to_vec(),
                     &[""; 5],
                     Arguments::default(),
                 ))
@@ -133,7 +133,7 @@ impl Subject for Clients<'_> {
                     .arg(script)
                     .arg(1)
                     .arg(key)
-                    .arg(hold.token.to_string())
+                    .arg(hold.token.text().to_vec())
                     .exec(&mut connection)
                     .unwrap();
             }

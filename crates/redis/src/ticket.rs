@@ -26,10 +26,10 @@ impl Ticket {
         let keys = keyspace.keys(request.claims, client.io_deadline())?;
         // Anew, since finding the servers may have meant waiting for them.
         let deadline = client.io_deadline();
-        let may_share = request.queue && !keyspace.is_fair && keyspace.lease_owner.is_none();
+        let may_share = request.queue && keyspace.lease_owner.is_none();
         let slot = match request.claims {
             [Claim { mode: Mode::EXCLUSIVE, wide: false, hash, .. }] if may_share => {
-                Slot::take(*hash, settings)
+                Slot::take(*hash, keyspace.is_fair, settings)
             }
             _ => None,
         };

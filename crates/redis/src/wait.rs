@@ -85,16 +85,16 @@ impl Wait {
         slot: Option<Slot>,
         request: &Request,
     ) -> Self {
-        let owner = token::of_owner(request.owner).to_string();
+        let owner = token::of_owner(request.owner).text();
         let frozen = match request.nesting {
             Nesting::None => None,
-            Nesting::Owner => Some(&*owner),
+            Nesting::Owner => Some(&owner[..]),
             Nesting::Thread => Some(&owner[..owner.len() / 2]),
         };
         let process = PROCESS.get();
         let fields = Arguments::default()
             .with("claims", (request.claims, &hold.keys))
-            .with("owner", &*owner)
+            .with("owner", &owner[..])
             .with("frozen", frozen)
             .with("value", keyspace.lease_owner.as_deref())
             .with("host", &*process.host)

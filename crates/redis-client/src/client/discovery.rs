@@ -161,9 +161,12 @@ impl Client {
             }
         }
         let mut routes = self.routes();
-        for (_, node) in routes.nodes.extract_if(|address, _| !is_primary(address)) {
-            node.connection.close();
-        }
+        routes
+            .nodes
+            .values()
+            .filter(|it| !is_primary(&it.address))
+            .for_each(|it| it.connection.close());
+        routes.nodes.retain(|address, _| is_primary(address));
         if topology.is_cluster {
             routes.nodes.retain(|_, node| node.connection.is_open());
             routes.nodes.values().for_each(|node| _ = node.confirm_as_primary(false));

@@ -4,7 +4,7 @@
 
 mod discovery;
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
@@ -37,7 +37,7 @@ struct Routes {
     seeds: Vec<Address>,
     topology: Option<Arc<Topology>>,
     is_stale: bool,
-    nodes: HashMap<Address, Arc<Node>>,
+    nodes: BTreeMap<Address, Arc<Node>>,
     /// How long the latest connection took to make.
     time_to_open: Duration,
 }
@@ -82,8 +82,10 @@ impl Client {
     pub fn server_id(&self, slot: u16) -> u64 {
         let routes = self.routes();
         let cluster = routes.topology.as_ref().filter(|topology| topology.is_cluster);
-        let primary = cluster.and_then(|topology| topology.primary(slot));
-        BuildHasherDefault::<DefaultHasher>::new().hash_one((std::ptr::from_ref(self), primary))
+        let (own, primary) =
+            (std::ptr::from_ref(self).addr(), cluster.and_then(|it| it.primary(slot)));
+        primary
+            .map_or(own as u64, |it| BuildHasherDefault::<DefaultHasher>::new().hash_one((own, it)))
     }
 
     /// The open connection that calls for `slot` last went to.

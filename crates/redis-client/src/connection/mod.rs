@@ -11,6 +11,7 @@
 mod name;
 mod pipeline;
 mod socket;
+mod spin;
 mod tls;
 
 use std::sync::{Arc, Condvar, Mutex, MutexGuard};
@@ -24,6 +25,7 @@ use rustix::io::Errno;
 pub use self::name::Name;
 use self::pipeline::{Pipeline, Stream};
 use self::socket::{Bytes, Socket};
+use self::spin::Spin;
 use super::failure::{Cause, Outcome, error_in};
 use super::url::{Address, Credentials, Tls};
 
@@ -58,6 +60,7 @@ struct State {
     pipeline: Pipeline,
     is_polled: bool,
     sleepers: u32,
+    spin: Spin,
 }
 
 /// Commands on their way. Once this is dropped, so are their replies.
@@ -83,7 +86,12 @@ impl Connection {
             }
             _ => Stream::Plain(bytes),
         };
-        let state = State { pipeline: Pipeline::new(stream), is_polled: false, sleepers: 0 };
+        let state = State {
+            pipeline: Pipeline::new(stream),
+            is_polled: false,
+            sleepers: 0,
+            spin: Spin::default(),
+        };
         let connection = Self { name, socket, state: state.into(), changed: Condvar::new() };
         if *credentials != Credentials::default() {
             connection.log_in(credentials, deadline)?;
@@ -133,12 +141,12 @@ impl Connection {
         let take = |it: &mut Pipeline| {
             Some(std::mem::take(&mut it.messages)).filter(|messages| !messages.is_empty())
         };
-        self.wait(Deadline::after(limit), true, take).unwrap_or_default()
+        self.wait(Deadline::after(limit), false, take).unwrap_or_default()
     }
 
     /// Takes in what has come meanwhile, such as late replies or the end of the connection.
     pub fn catch_up(&self) {
-        self.wait(Deadline::after(Duration::ZERO), true, |_| None::<()>);
+        self.wait(Deadline::now(), false, |_| None::<()>);
     }
 
     /// Fails all that wait on it.
@@ -173,11 +181,12 @@ impl Connection {
     }
 
     /// Waits until `find` finds something, the connection ends or `deadline` passes. Looks at the
-    /// socket at least once, unless another thread is doing so.
+    /// socket at least once, unless another thread is doing so. A signal ends the wait, unless that
+    /// `is_reply`.
     fn wait<T>(
         &self,
         deadline: Deadline,
-        ends_on_signal: bool,
+        is_reply: bool,
         mut find: impl FnMut(&mut Pipeline) -> Option<T>,
     ) -> Option<T> {
         let (mut state, mut is_over) = (self.state(), false);
@@ -195,15 +204,21 @@ impl Connection {
                 continue;
             }
             let writes = if state.pipeline.has_unsent() { PollFlags::OUT } else { PollFlags::IN };
+            let spin = if is_reply { state.spin.budget().min(left) } else { Duration::ZERO };
             state.is_polled = true;
             drop(state);
-            let polled = self.socket.poll(PollFlags::IN | writes, left);
+            let was_hit = !spin.is_zero() && self.socket.spin(spin);
+            let polled =
+                if was_hit { Ok(true) } else { self.socket.poll(PollFlags::IN | writes, left) };
             state = self.state();
+            if !spin.is_zero() {
+                state.spin.learn(was_hit);
+            }
             state.is_polled = false;
             match polled {
                 Ok(true) => state.pipeline.exchange(),
                 Ok(false) => is_over = true,
-                Err(Errno::INTR) => is_over |= ends_on_signal,
+                Err(Errno::INTR) => is_over |= !is_reply,
                 Err(errno) => state.pipeline.end = Some(errno.to_string()),
             }
             if state.sleepers > 0 {
@@ -216,7 +231,7 @@ impl Connection {
 impl Pending<'_> {
     /// The replies, if all come within `limit`.
     pub fn within(&self, limit: Duration) -> Option<Vec<Value>> {
-        self.connection.wait(Deadline::after(limit), false, |pipeline| pipeline.take(self.id))
+        self.connection.wait(Deadline::after(limit), true, |pipeline| pipeline.take(self.id))
     }
 
     pub fn replies(self, timeouts: Timeouts) -> Outcome<Vec<Value>> {

@@ -14,8 +14,11 @@ local HOLDERS, WAITERS = 'h', 'w'
 local HALF = 16
 -- To earlier releases the members of a cohort hold permits, of a number that no user can ask for.
 local SHARED, EXCLUSIVE, COHORT = 0, 1, 1000001
--- The first byte of a request's member, where its fields begin, and the hex digit 8.
-local RECORD, RECORD_AT, EIGHT = 82, 34, 56
+-- The first byte of a request's member, and where its fields begin.
+local RECORD, RECORD_AT = 82, 34
+-- From these bytes up, the first digit of a token's second half says that it has a group ('8'), and
+-- that it is fair too ('c').
+local GROUPED, FAIR = 56, 99
 local MOST_MEMBERS = 32
 -- A waiter that has not asked again for this many milliseconds is gone.
 local WAITER_LIFE = 2000

@@ -32,15 +32,18 @@ if not is_acquire then
       return { now, reply }
     end
   elseif holders == 1 then
-    -- A cohort passes the waiters of other groups, and no others. Only their tokens have the top bit
-    -- of the second half set.
+    -- A cohort passes only waiters that have another group and are not fair.
     local group, channels = members[2]:sub(TOKEN_AT, TOKEN_AT + HALF - 1), {}
-    local may_share = arguments.was_brief and members[2]:byte(TOKEN_AT + HALF) >= EIGHT
+    local may_share = arguments.was_brief and members[2]:byte(TOKEN_AT + HALF) >= GROUPED
     requests = {}
     for at = 2, may_share and #members or 2 do
       local member = members[at]
-      if #requests == MOST_MEMBERS or at > 2 and member:byte(TOKEN_AT + HALF) < EIGHT then break end
-      if member:find(group, TOKEN_AT, true) then
+      local kind = member:byte(TOKEN_AT + HALF)
+      if not member:find(group, TOKEN_AT, true) then
+        if kind < GROUPED or kind >= FAIR then break end
+      elseif #requests == MOST_MEMBERS or kind >= FAIR and #requests < at - 2 then
+        break
+      else
         local record = redis_call('ZRANGEBYLEX', index, '[R' .. member:sub(TOKEN_AT, MODE_AT - 1), '(S', 'LIMIT', '0', '1')[1]
         local waiter = cmsgpack.unpack(record:sub(RECORD_AT))
         local claim = waiter.claims[1]

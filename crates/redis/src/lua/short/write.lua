@@ -70,7 +70,11 @@ for at = 1, requests and #requests or 0 do
   latest_expiry = math.max(latest_expiry, lasts_until)
 end
 
-local earlier_horizon = horizon
+local earlier_horizon, old_header = horizon, header
+if news and members[#requests + 2] then
+  -- A waiter stays, so the key cannot vanish.
+  removals[#removals + 1], old_header = header, nil
+end
 if removals[1] then
   redis_call('ZREM', index, unpack(removals))
   if not (requests or last_holder) and redis_call('ZCARD', index) == 1 then
@@ -82,12 +86,13 @@ if removals[1] then
     horizon = last and tonumber(last:sub(2, DIGITS + 1)) or 0
   end
 end
-horizon = math.max(horizon, latest_expiry)
+-- A second more than is needed, so that the next calls need not move it.
+if latest_expiry > horizon then horizon = math.min(latest_expiry + 1000, FOREVER) end
 local current = (requests or horizon ~= earlier_horizon) and string.format('!1:%016d%016d', last_number, horizon) or header
 if current ~= header then additions[#additions + 1], additions[#additions + 2] = '0', current end
 if additions[1] then redis_call('ZADD', index, unpack(additions)) end
 -- Last, or the key could vanish for a moment. While a Cluster moves its slot, it cannot come back.
-if header and current ~= header then redis_call('ZREM', index, header) end
+if old_header and current ~= header then redis_call('ZREM', index, header) end
 if horizon == FOREVER and earlier_horizon < FOREVER and header then redis_call('PERSIST', index) end
 if horizon < FOREVER and horizon ~= earlier_horizon then redis_call('PEXPIREAT', index, string.format('%d', horizon)) end
 
