@@ -14,7 +14,8 @@ use crate::caller::Caller;
 use crate::lock::{Lock, Part};
 use crate::registry::{Asked, Guard, HoldId, Registry, Taken, take_fast};
 
-/// A signal that lands just before a sleep does not end it, so no sleep is longer than this.
+/// A signal that lands just before a sleep does not end it, so no sleep is longer than this,
+/// or in a long wait, than its age and a second.
 const LONGEST_SLEEP: Duration = Duration::from_millis(100);
 /// How long a single try waits out a stall, as when the latch's holder was preempted.
 const GRACE: Duration = Duration::from_millis(500);
@@ -161,7 +162,8 @@ impl<C: Caller> Acquisition<'_, C> {
     fn wait(&self, hold: HoldId) -> Result<bool> {
         let deadline = self.deadline();
         let mut may_block = false;
-        let mut progress = (usize::MAX, Instant::now());
+        let started = Instant::now();
+        let mut progress = (usize::MAX, started);
         loop {
             let left = deadline.left();
             if left.is_zero() {
@@ -173,7 +175,8 @@ impl<C: Caller> Acquisition<'_, C> {
             if !suspends && !std::mem::replace(&mut may_block, true) {
                 Registry::with(|registry| registry.refuse_to_block(hold))?;
             }
-            let limit = if suspends { Duration::ZERO } else { left.min(LONGEST_SLEEP) };
+            let longest = started.elapsed().clamp(LONGEST_SLEEP, 10 * LONGEST_SLEEP);
+            let limit = if suspends { Duration::ZERO } else { left.min(longest) };
             if Registry::with(|registry| registry.advance(hold, |ticket| ticket.wait(limit)))? {
                 return Ok(true);
             }

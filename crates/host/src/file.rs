@@ -56,6 +56,8 @@ pub struct Entry {
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 pub enum Phase {
     Waiting,
+    /// Another request has kept it from entering, until it has asked its server again.
+    Barred,
     /// Its code runs.
     Inside,
     /// Its code has ended, or will never run.
@@ -64,7 +66,7 @@ pub enum Phase {
     Gone,
 }
 
-/// The tag tells the requests apart that use one entry in turn. It has 30 bits.
+/// The tag tells the requests apart that use one entry in turn. It has 29 bits.
 #[derive(Clone, Copy)]
 pub struct State {
     pub tag: u32,
@@ -77,15 +79,15 @@ pub fn checksum(value: u64, seed: u64) -> u64 {
 
 impl State {
     pub fn seal(self, at: usize) -> u64 {
-        let value = u64::from(self.tag << 2 | self.phase as u32);
+        let value = u64::from(self.tag << 3 | self.phase as u32);
         checksum(value, at as u64) << 32 | value
     }
 
     /// `None` if the word is damaged, or was never written.
     pub fn unseal(word: u64, at: usize) -> Option<Self> {
-        let phase =
-            [Phase::Waiting, Phase::Inside, Phase::Finished, Phase::Gone][word as usize % 4];
-        Some(Self { tag: word as u32 >> 2, phase }).filter(|state| state.seal(at) == word)
+        let phases = [Phase::Waiting, Phase::Barred, Phase::Inside, Phase::Finished, Phase::Gone];
+        let phase = *phases.get(word as usize % 8)?;
+        Some(Self { tag: word as u32 >> 3, phase }).filter(|state| state.seal(at) == word)
     }
 }
 

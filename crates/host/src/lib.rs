@@ -37,7 +37,7 @@ fn entry_of(id: Id) -> usize {
 }
 
 fn tag_of(id: Id) -> u32 {
-    (id / ENTRIES as u64) as u32 % (1 << 30)
+    (id / ENTRIES as u64) as u32 % (1 << 29)
 }
 
 /// What has become of a request of the group.
@@ -156,8 +156,24 @@ impl Slot {
         Some(if tag == tag_of(id) { phase } else { Phase::Gone })
     }
 
-    pub fn enter(&self) {
-        self.set(Phase::Inside);
+    /// Returns false if it was barred, which this lifts.
+    pub fn enter(&self) -> bool {
+        let may_enter = self.change(self.id, Phase::Waiting, Phase::Inside);
+        if !may_enter {
+            self.set(Phase::Waiting);
+        }
+        may_enter
+    }
+
+    /// Makes the next `enter` of `id`, a request of this group, fail. Returns false unless it is waiting.
+    pub fn bar(&self, id: Id) -> bool {
+        self.change(id, Phase::Waiting, Phase::Barred)
+    }
+
+    fn change(&self, id: Id, from: Phase, to: Phase) -> bool {
+        let [from, to] =
+            [from, to].map(|phase| State { tag: tag_of(id), phase }.seal(entry_of(id)));
+        self.entry(id).state.compare_exchange(from, to, SeqCst, SeqCst).is_ok()
     }
 
     /// Lets those go on that wait for this request.

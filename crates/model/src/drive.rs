@@ -123,8 +123,13 @@ impl<S: Subject> Run<S> {
     /// Asks only as the ownership layer does: never while waiting, nor for what the owner holds.
     fn enter(&mut self, id: usize, thread: usize, names: &[String]) {
         let rng = &mut self.rng;
-        let count = [1, 1, 1, 2, 2, 3][rng.usize(..6)];
+        // In every third run most requests are plain, as those of the back ends' fast paths are.
+        let is_plain = self.seed % 3 == 2 && rng.u8(..5) != 0;
+        let count = if is_plain { 1 } else { [1, 1, 1, 2, 2, 3][rng.usize(..6)] };
         let claims = claim::merge(Vec::from_iter((0..count).map(|_| {
+            if is_plain {
+                return Claim::new(names[2 + rng.usize(..2)].as_bytes(), Mode::EXCLUSIVE);
+            }
             let mode = Mode([0, 0, 0, 1, 1, 1, 2, 2, 3][rng.usize(..9)]);
             let wide = !mode.has_permits() && rng.u8(..5) == 0;
             Claim { wide, ..Claim::new(names[rng.usize(..names.len())].as_bytes(), mode) }

@@ -13,7 +13,6 @@ use contract::time::Deadline;
 use os::PerProcess;
 
 use super::client::{Client, Pace};
-use super::failure::Outcome;
 use super::node::Reply;
 use super::script_call::{CALL_LIFE, ScriptCall, Token};
 
@@ -42,8 +41,8 @@ pub trait Watched: Send + Sync {
 
     fn renewal(&self) -> ScriptCall;
 
-    /// Takes in the reply to a renewal. Returns whether the server still has it.
-    fn renewed(&self, reply: &Reply) -> bool;
+    /// Takes in the reply to a renewal, if one came. Returns when the next is due, unless it has ended.
+    fn renewed(&self, reply: Option<&Reply>) -> Option<Instant>;
 
     /// The call that ends it, for when an earlier release went unanswered.
     fn late_release(&self) -> ScriptCall;
@@ -76,7 +75,7 @@ struct Jobs {
 struct Job {
     hold: Arc<dyn Watched>,
     due: Instant,
-    /// From one try to the next. It is done a quarter of this early, if that saves a round trip.
+    /// From one try to the next, as a rule. It is done a quarter of this early, if that saves a round trip.
     period: Duration,
     /// For a release: when it is no longer worth trying.
     release_until: Option<Deadline>,
@@ -91,7 +90,7 @@ pub fn start(hold: &dyn Watched) -> Result<()> {
     })
 }
 
-/// Renews `hold` when that is `due`, and then after each `period`.
+/// Renews `hold` when that is `due`, and then about once in each `period`.
 pub fn renew(hold: Arc<dyn Watched>, due: Instant, period: Duration) {
     WATCHDOG.get().add(Job { hold, due, period, release_until: None });
 }
@@ -116,17 +115,13 @@ impl Job {
         self.release_until.is_some()
     }
 
-    /// When to try again after a try that `started` then.
-    fn retry(&self, started: Instant) -> Instant {
-        started + RETRY_AFTER.min(self.period / 2)
-    }
-
-    /// When the job is due again after `outcome`, unless it is done.
-    fn next(&self, outcome: Outcome<Reply>, started: Instant) -> Option<Instant> {
-        match outcome {
-            Ok(reply) if !self.is_release() && !self.hold.renewed(&reply) => None,
-            Ok(Reply { doubt: None, sent, .. }) => (!self.is_release()).then(|| sent + self.period),
-            _ => Some(self.retry(started)),
+    /// When the job is due again after a try that `started` then, unless it is done.
+    fn next(&self, reply: Option<&Reply>, started: Instant) -> Option<Instant> {
+        let retry = started + RETRY_AFTER.min(self.period / 2);
+        match (self.is_release(), reply.is_some_and(|reply| reply.doubt.is_none())) {
+            (true, is_done) => (!is_done).then_some(retry),
+            (false, true) => self.hold.renewed(reply),
+            (false, false) => self.hold.renewed(reply).map(|due| due.max(retry)),
         }
     }
 }
@@ -185,7 +180,7 @@ impl Watchdog {
                     let batch: Vec<_> = batch.iter().map(|(_, job)| job).collect();
                     is_answering = is_answering && self.work(&batch, urgency);
                     if !is_answering {
-                        batch.iter().for_each(|job| self.plan(job, Some(job.retry(started))));
+                        batch.iter().for_each(|job| self.plan(job, job.next(None, started)));
                     }
                 }
             }
@@ -244,7 +239,7 @@ impl Watchdog {
         };
         let Ok(outcomes) = client.attempt(&mut calls, pace) else { return false };
         for (job, outcome) in batch.iter().zip(outcomes) {
-            self.plan(job, job.next(outcome, started));
+            self.plan(job, job.next(outcome.as_ref().ok(), started));
         }
         true
     }

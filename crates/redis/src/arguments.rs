@@ -23,6 +23,11 @@ pub trait Field {
     fn write(&self, out: &mut ByteBuf);
 }
 
+/// Whether the short paths, and so cohorts, are for a request with only this claim.
+pub fn is_plain(claim: &Claim) -> bool {
+    claim.mode == Mode::EXCLUSIVE && !claim.wide && !claim.name.contains(&0)
+}
+
 fn write_entry(out: &mut ByteBuf, name: &str, value: impl Field) {
     if !value.is_nil() {
         name.write(out);
@@ -39,11 +44,8 @@ impl Default for Arguments {
 impl Arguments {
     /// Has the script try its short paths, if they are for such `claims`.
     pub fn plain(claims: &[Claim]) -> Self {
-        let name = match claims {
-            [Claim { mode: Mode::EXCLUSIVE, wide: false, name, .. }] => Some(name.as_slice()),
-            _ => None,
-        };
-        Self::default().with("plain", name.filter(|name| !name.contains(&0)))
+        let name = claims.first().filter(|claim| claims.len() == 1 && is_plain(claim));
+        Self::default().with("plain", name.map(|claim| claim.name.as_slice()))
     }
 
     /// These, and the `fields` of a request in a form that the script can add to.

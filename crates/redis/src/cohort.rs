@@ -9,7 +9,7 @@ use host::{Fate, Id, Slot};
 use redis_client::{ScriptCall, Token};
 
 use crate::arguments::Arguments;
-use crate::hold::Hold;
+use crate::hold::{Hold, Members};
 use crate::{reply, script};
 
 /// Only a hold that was shorter than this passes the lock to a cohort.
@@ -18,6 +18,9 @@ pub const BRIEF: Duration = Duration::from_millis(10);
 const TICK: Duration = Duration::from_millis(5);
 /// It gives up if they take this long each. With `TICK`, no brief hold does, and any of 20 ms does.
 const STALL: Duration = Duration::from_millis(12);
+
+/// After this long the queue would have dropped a waiter that does not ask.
+pub const SILENCE: Duration = Duration::from_secs(2);
 
 /// A member that waits for those ahead of it.
 pub struct Follower {
@@ -72,15 +75,29 @@ impl Follower {
 /// Ends the requests of the `members` that Redis has named, if none of them is left to do it.
 /// The last living member to leave a cohort thus takes the dead with it.
 pub fn drop_dead(slot: &Slot, members: &[Id], hold: &Hold) {
-    if members.iter().rev().any(|&id| slot.fate(id) == Fate::Present) {
-        return;
+    if members.iter().rev().all(|&id| slot.fate(id) != Fate::Present) {
+        for &id in members {
+            let arguments =
+                Arguments::default().with("was_inside", slot.fate(id) == Fate::DiedInside);
+            evict(Token(slot.group, id), arguments, hold);
+        }
     }
-    for &id in members {
-        let arguments = Arguments::default().with("was_inside", slot.fate(id) == Fate::DiedInside);
-        let mut call =
-            ScriptCall::new(&script::EVICT, hold.keys.clone(), Token(slot.group, id), arguments);
-        let Ok(reply) = hold.client.run(&mut call, hold.client.io_deadline()) else { return };
-        let dead = reply::parse_dead_holders(reply.value, "which died");
+}
+
+/// After a hold of `SILENCE`: ends the requests of members that should long have gone back to the
+/// queue, as their process is paused. They cannot enter any more, but can become members anew.
+pub fn drop_silent(slot: &Slot, members: &Members, hold: &Hold) {
+    let last_fence = members.at.saturating_sub(SILENCE.as_millis() as u64 / 2) * 1000;
+    for &id in members.ids.iter().filter(|&&id| slot.bar(id)) {
+        evict(Token(slot.group, id), Arguments::default().with("last_fence", last_fence), hold);
+    }
+}
+
+fn evict(member: Token, arguments: Arguments, hold: &Hold) {
+    if !hold.client.has_hung(hold.keys.slot) {
+        let mut call = ScriptCall::new(&script::EVICT, hold.keys.clone(), member, arguments);
+        let reply = hold.client.run(&mut call, hold.client.io_deadline()).ok();
+        let dead = reply.and_then(|it| reply::parse_dead_holders(it.value, "which died").ok());
         dead.into_iter().flatten().for_each(contract::dead_holders::report);
     }
 }

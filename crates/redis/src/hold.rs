@@ -1,7 +1,7 @@
 //! A request as its thread and the watchdog share it: renewing it, and releasing it.
 
 use std::sync::{Arc, Mutex, MutexGuard};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use contract::claim::Claim;
 use contract::error::{Kind, Result};
@@ -14,6 +14,13 @@ use redis_client::{Client, Keys, RECONNECTION, Reply, ScriptCall, Token};
 use crate::arguments::Arguments;
 use crate::grant::Grant;
 use crate::{reply, script};
+
+/// Those of a cohort, at a time on the server's clock, in milliseconds.
+#[derive(Default)]
+pub struct Members {
+    pub ids: Vec<Id>,
+    pub at: u64,
+}
 
 pub struct Hold {
     pub client: Arc<Client>,
@@ -69,7 +76,7 @@ impl Hold {
         loop {
             match self.client.run(&mut self.renewal(), self.client.io_deadline()) {
                 Ok(reply) => {
-                    self.renewed(&reply);
+                    self.renewed(Some(&reply));
                     return;
                 }
                 Err(error)
@@ -83,7 +90,7 @@ impl Hold {
 
     /// Ends the hold or the wait. Fails if the hold had ended already. Fills in the `members` that
     /// are left of its group's cohort.
-    pub fn end(self: &Arc<Self>, call: ScriptCall, members: &mut Vec<Id>) -> Result<()> {
+    pub fn end(self: &Arc<Self>, call: ScriptCall, members: &mut Members) -> Result<()> {
         // A release cannot be repeated until its answer counts, but a renewal can.
         if self.has_run_out() && !self.client.has_hung(self.keys.slot) {
             self.renew();
@@ -102,7 +109,7 @@ impl Hold {
     fn release(
         self: &Arc<Self>,
         mut call: ScriptCall,
-        members: &mut Vec<Id>,
+        members: &mut Members,
     ) -> (Option<Reply>, bool) {
         let client = &self.client;
         let is_worth_asking = !client.has_hung(self.keys.slot);
@@ -111,7 +118,11 @@ impl Hold {
         if let Some(reply) = &mut reply
             && let Value::BulkString(ids) = &reply.value
         {
-            (*members, reply.value) = (reply::parse_ids(ids).unwrap_or_default(), Value::Int(1));
+            let (ids, was_there) = ids.strip_prefix(b"-").map_or((&ids[..], 1), |ids| (ids, 0));
+            (*members, reply.value) = (
+                Members { ids: reply::parse_ids(ids).unwrap_or_default(), at: reply.time },
+                Value::Int(was_there),
+            );
         }
         if reply.as_ref().is_none_or(|reply| reply.doubt.is_some()) {
             self.release_unseen();
@@ -157,8 +168,10 @@ impl Watched for Hold {
         ScriptCall::new(&script::RENEW, self.keys.clone(), self.token, Arguments::default())
     }
 
-    fn renewed(&self, reply: &Reply) -> bool {
-        self.grant().as_mut().is_some_and(|grant| grant.renewed(reply))
+    fn renewed(&self, reply: Option<&Reply>) -> Option<Instant> {
+        let mut grant = self.grant();
+        let grant = grant.as_mut()?;
+        reply.is_none_or(|reply| grant.renewed(reply)).then(|| grant.next_renewal())
     }
 
     fn late_release(&self) -> ScriptCall {

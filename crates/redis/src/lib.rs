@@ -2,14 +2,17 @@
 
 mod arguments;
 mod cohort;
+mod describe;
 mod grant;
 mod hold;
 mod keys;
 mod lease;
+mod pace;
 mod reply;
 mod script;
 mod server;
 mod survey;
+mod sweeper;
 #[cfg(test)]
 mod tests;
 mod ticket;

@@ -20,24 +20,32 @@ pub enum Answer {
         /// In a cohort: the members before this one.
         ahead: Option<Vec<Id>>,
     },
-    Queued {
-        arrival: u64,
-        /// How many wait ahead for the name.
-        place: u32,
-        /// For this long the blocker will notify when it goes; zero if it may not.
-        quiet_for: Duration,
-        /// Whether the server that ran the script has the connection's subscription.
-        is_subscribed: bool,
-        /// The key of the lease that is in the way, which another program may delete.
-        lease_key: Option<Vec<u8>>,
-        /// The cohort that is in the way, if it is of this request's group.
-        members: Vec<Id>,
-    },
+    Queued(Queued),
+    /// So much had expired that the script has only cleared some of it.
+    Again,
     Busy {
         lease_key: Option<Vec<u8>>,
     },
     /// The queue of the claim at this position is full.
     Full(usize),
+}
+
+#[derive(Default)]
+pub struct Queued {
+    pub arrival: u64,
+    /// How many wait ahead for the name.
+    pub place: u32,
+    /// For this long the blocker will notify when it goes; zero if it may not.
+    pub quiet_for: Duration,
+    /// Whether the server that ran the script has the connection's subscription.
+    pub is_subscribed: bool,
+    /// The key of the lease that is in the way, which another program may delete.
+    pub lease_key: Option<Vec<u8>>,
+    /// The cohort that is in the way, if it is of this request's group.
+    pub members: Vec<Id>,
+    /// About how many wait under the prefix.
+    pub crowd: u32,
+    pub is_behind_waiter: bool,
 }
 
 /// What an `acquire` found on its way.
@@ -46,6 +54,25 @@ pub struct Findings {
     pub dead_holders: Vec<DeadHolder>,
     /// Pinned keys whose time is up, for a sweep.
     pub overdue: Vec<Vec<u8>>,
+    /// More has expired than it has cleared.
+    pub has_backlog: bool,
+}
+
+impl Findings {
+    fn parse(reply: Value) -> Outcome<Self> {
+        if reply == Value::Int(0) {
+            return Ok(Self::default());
+        }
+        let mut next = fields(reply)?;
+        let dead_holders = parse_dead_holders(next(), "whose TTL ran out")?;
+        Ok(Self { dead_holders, overdue: read(next())?, has_backlog: read(next())? })
+    }
+}
+
+/// The reply to `sweep`, with the time until the next request expires.
+pub fn parse_sweep(reply: Value) -> Outcome<(Findings, Duration)> {
+    let mut next = fields(reply)?;
+    Ok((Findings::parse(next())?, Duration::from_millis(read(next())?)))
 }
 
 impl Answer {
@@ -56,31 +83,29 @@ impl Answer {
         }
         let mut next = fields(reply)?;
         let word: String = read(next())?;
-        let dead_holders = parse_dead_holders(next(), "whose TTL ran out")?;
-        let overdue = read(next())?;
+        let findings = Findings::parse(next())?;
         let answer = match word.as_str() {
             "granted" => Self::Granted {
                 fence: read(next())?,
                 missed_notice: read(next())?,
                 ahead: read::<Option<Vec<u8>>>(next())?.as_deref().map(parse_ids).transpose()?,
             },
-            "queued" => {
-                let (arrival, place) = (read(next())?, read(next())?);
-                let quiet_for = Duration::from_millis(read(next())?);
-                Self::Queued {
-                    arrival,
-                    place,
-                    quiet_for,
-                    is_subscribed: read(next())?,
-                    lease_key: read(next())?,
-                    members: parse_ids(&read::<Vec<u8>>(next())?)?,
-                }
-            }
+            "queued" => Self::Queued(Queued {
+                arrival: read(next())?,
+                place: read(next())?,
+                quiet_for: Duration::from_millis(read(next())?),
+                is_subscribed: read(next())?,
+                lease_key: read(next())?,
+                members: parse_ids(&read::<Vec<u8>>(next())?)?,
+                crowd: read(next())?,
+                is_behind_waiter: read(next())?,
+            }),
+            "again" => Self::Again,
             "busy" => Self::Busy { lease_key: read(next())? },
             "full" => Self::Full(read::<usize>(next())?.saturating_sub(1)),
             _ => return Err(unexpected()),
         };
-        Ok((answer, Findings { dead_holders, overdue }))
+        Ok((answer, findings))
     }
 }
 

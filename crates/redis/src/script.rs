@@ -67,6 +67,6 @@ pub const REFRESH_KEY: Operation =
 pub const FIND_HOLDERS: Operation = command("find_holders", Effect::Changes);
 pub const FORCE_RELEASE: Operation = command("force_release", Effect::Changes);
 pub const EVICT: Operation = command("evict", Effect::Harmless);
-pub const SWEEP: Operation = command("sweep", Effect::Harmless);
+pub const SWEEP: Operation = command("sweep", Effect::Extends);
 pub const INSPECT: Operation = command("inspect", Effect::Harmless);
 pub const LIST: Operation = command("list", Effect::Harmless);

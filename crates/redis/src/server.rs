@@ -4,17 +4,22 @@ use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Duration;
 
 use contract::error::Result;
-use redis_client::{Client, Endpoint, Token, Url};
+use redis_client::{Client, Endpoint, Keys, Token, Url};
 
 use crate::reply::Notice;
+use crate::sweeper::Sweeper;
 
 /// How many clients that no lock refers to keep their connections.
-const IDLE_SERVERS: usize = 16;
+const IDLE_SERVERS: usize = 128;
+
+/// Beyond this, as on a Cluster with an index for each slot, an index is swept only by its locks.
+const MOST_SWEEPERS: usize = 64;
 
 thread_local! {
-    /// Oldest first, each under the URL that it was first asked for with.
+    /// Each under the URL that it was first asked for with.
     static SERVERS: RefCell<Vec<(Vec<u8>, Rc<Server>)>> = const { RefCell::new(Vec::new()) };
 }
 
@@ -23,6 +28,7 @@ pub struct Server {
     client: RefCell<Arc<Client>>,
     /// The thread's waiters, each with the news for it.
     pub inbox: RefCell<BTreeMap<Token, Option<Notice>>>,
+    sweepers: RefCell<Vec<Arc<Sweeper>>>,
 }
 
 impl Server {
@@ -38,8 +44,10 @@ impl Server {
                 return Ok(Rc::clone(server));
             }
             let idle = || (0..servers.len()).filter(|&at| Rc::strong_count(&servers[at].1) == 1);
-            if let Some(oldest) = idle().next().filter(|_| idle().count() >= IDLE_SERVERS) {
-                servers.remove(oldest);
+            // At random, since in a rotation the oldest is the next to be needed.
+            let victim = || idle().nth(os::random() as usize % IDLE_SERVERS);
+            if let Some(at) = (idle().count() >= IDLE_SERVERS).then(victim).flatten() {
+                servers.remove(at);
             }
             let server = Self::new(endpoint);
             servers.push((url.text.into(), Rc::clone(&server)));
@@ -49,7 +57,12 @@ impl Server {
 
     pub fn new(endpoint: Endpoint) -> Rc<Self> {
         let client = RefCell::new(Arc::new(Client::new(Arc::new(endpoint))));
-        Rc::new(Self { generation: Cell::new(os::generation()), client, inbox: RefCell::default() })
+        Rc::new(Self {
+            generation: Cell::new(os::generation()),
+            client,
+            inbox: RefCell::default(),
+            sweepers: RefCell::default(),
+        })
     }
 
     /// A forked child starts without connections.
@@ -58,8 +71,25 @@ impl Server {
         if self.generation.replace(os::generation()) != os::generation() {
             *client = Arc::new(Client::new(Arc::clone(&client.endpoint)));
             self.inbox.borrow_mut().clear();
+            self.sweepers.borrow_mut().clear();
         }
         Arc::clone(&client)
+    }
+
+    /// Has the index among `keys` swept soon after `time` has gone by.
+    pub fn sweep_after(&self, keys: &Keys, time: Duration) {
+        let (client, mut sweepers) = (self.client(), self.sweepers.borrow_mut());
+        let known = sweepers.iter().position(|it| it.index.names[0] == keys.names[0]);
+        if known.is_none() && sweepers.len() < MOST_SWEEPERS {
+            sweepers.push(Sweeper::new(client, Keys { names: keys.names[..1].into(), ..*keys }));
+        } else if known.is_none() {
+            return;
+        }
+        sweepers[known.unwrap_or(sweepers.len() - 1)].sweep_after(time);
+    }
+
+    pub fn report_swept_holders(&self) {
+        self.sweepers.borrow().iter().for_each(|sweeper| sweeper.report_dead_holders());
     }
 
     /// Sorts a connection's messages into the inbox.

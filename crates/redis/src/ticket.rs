@@ -3,14 +3,14 @@
 use std::time::Duration;
 
 use contract::backend::{self, Entry, Request};
-use contract::claim::{Claim, Mode};
 use contract::error::{Result, fail};
 use contract::settings::Settings;
 use host::Slot;
 use redis_client::Token;
 use redis_client::watchdog::{self, Watched};
 
-use crate::hold::Hold;
+use crate::arguments::is_plain;
+use crate::hold::{Hold, Members};
 use crate::wait::Wait;
 use crate::{Keyspace, cohort, token};
 
@@ -28,8 +28,8 @@ impl Ticket {
         let deadline = client.io_deadline();
         let may_share = request.queue && keyspace.lease_owner.is_none();
         let slot = match request.claims {
-            [Claim { mode: Mode::EXCLUSIVE, wide: false, hash, .. }] if may_share => {
-                Slot::take(*hash, keyspace.is_fair, settings)
+            [claim] if may_share && is_plain(claim) => {
+                Slot::take(claim.hash, keyspace.is_fair, settings)
             }
             _ => None,
         };
@@ -76,7 +76,7 @@ impl backend::Ticket for Ticket {
 
     fn leave(&mut self) -> Result<()> {
         let Wait { hold, slot, entered, is_in_doubt, .. } = &mut self.0;
-        let (slot, mut members) = (slot.take(), Vec::new());
+        let (slot, mut members) = (slot.take(), Members::default());
         // The next member enters at once, unless the hold is known to be lost.
         if let Some(slot) = &slot {
             if entered.is_some() && hold.time_left().is_zero() {
@@ -84,12 +84,16 @@ impl backend::Ticket for Ticket {
             }
             slot.finish();
         }
-        let was_brief = entered.is_some_and(|(_, since)| since.elapsed() < cohort::BRIEF);
+        let held = entered.map(|(_, since)| since.elapsed());
+        let was_brief = held.is_some_and(|held| held < cohort::BRIEF);
         let outcome = hold.end(hold.release_call(*is_in_doubt, was_brief), &mut members);
         if let Some(slot) = &slot {
             // Whatever ended this hold may have ended theirs.
             outcome.is_err().then(|| slot.interrupt_group());
-            cohort::drop_dead(slot, &members, hold);
+            if held >= Some(cohort::SILENCE) {
+                cohort::drop_silent(slot, &members, hold);
+            }
+            cohort::drop_dead(slot, &members.ids, hold);
         }
         self.0.stop_listening();
         outcome

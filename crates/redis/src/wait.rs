@@ -9,41 +9,24 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use contract::backend::{Entry, Nesting, Request, queue_full};
+use contract::backend::{Entry, Request, queue_full};
 use contract::error::{Error, Result, fail};
 use contract::time::Deadline;
 use host::{Id, Slot};
-use os::PerProcess;
 use redis_client::{Keys, Node, ScriptCall, Token};
 
-use crate::arguments::{Arguments, Limits};
+use crate::arguments::Arguments;
 use crate::cohort::{self, Follower, Step};
+use crate::describe::describe;
 use crate::grant::{self, Grant, Stamp};
 use crate::hold::Hold;
+use crate::pace::{HEARTBEAT, Pace};
 use crate::reply::{Answer, Findings, Notice};
 use crate::server::Server;
 use crate::{Keyspace, script, token};
 
-const HEARTBEAT: Duration = Duration::from_millis(500);
-/// How often the first in line asks when its blocker may go unannounced; the second, half as often.
-const LOOK: Duration = Duration::from_millis(20);
-/// As `LOOK`, for a waiter that cannot be notified at all.
-const POLL: Duration = Duration::from_millis(4);
 /// How often a waiter has the script test whether notifications reach it, while that is in doubt.
 const TEST_EVERY: Duration = Duration::from_secs(1);
-
-static PROCESS: PerProcess<Process> = PerProcess::new();
-
-struct Process {
-    host: Vec<u8>,
-    pid: u64,
-}
-
-impl Default for Process {
-    fn default() -> Self {
-        Self { host: os::host_name(), pid: std::process::id().into() }
-    }
-}
 
 pub struct Wait {
     pub server: Rc<Server>,
@@ -58,6 +41,7 @@ pub struct Wait {
     arguments: Arguments,
     /// What the script stores of the request as it is.
     fields: Arguments,
+    listed: token::Listed,
     may_queue: bool,
     /// A lease is not renewed, so its hand-off is confirmed before it counts.
     is_lease: bool,
@@ -73,6 +57,7 @@ pub struct Wait {
     /// While it waits in a cohort, with its fence.
     following: Option<(Follower, u64)>,
     leaves_cohort: bool,
+    pace: Pace,
     next_beat: Deadline,
     next_test: Deadline,
     outage: Option<Error>,
@@ -85,37 +70,17 @@ impl Wait {
         slot: Option<Slot>,
         request: &Request,
     ) -> Self {
-        let owner = token::of_owner(request.owner).text();
-        let frozen = match request.nesting {
-            Nesting::None => None,
-            Nesting::Owner => Some(&owner[..]),
-            Nesting::Thread => Some(&owner[..owner.len() / 2]),
-        };
-        let process = PROCESS.get();
-        let fields = Arguments::default()
-            .with("claims", (request.claims, &hold.keys))
-            .with("owner", &owner[..])
-            .with("frozen", frozen)
-            .with("value", keyspace.lease_owner.as_deref())
-            .with("host", &*process.host)
-            .with("pid", process.pid)
-            .with("file", request.site.file)
-            .with("line", u64::from(request.site.line));
+        let (arguments, fields) = describe(keyspace, &hold, slot.as_ref(), request);
         Self {
             server: Rc::clone(&keyspace.server),
             entered: None,
             following: None,
             leaves_cohort: false,
             is_in_doubt: false,
-            arguments: Arguments::plain(request.claims)
-                .with("key", hold.keys.names[1].as_slice())
-                .with("value", keyspace.lease_owner.as_deref())
-                .with("frozen", frozen)
-                .with("may_queue", request.queue)
-                .with("max_waiters", Limits(request.claims))
-                .with("has_company", slot.as_ref().is_some_and(|slot| slot.has_company)),
+            arguments,
             fields,
             slot,
+            listed: token::Listed::new(token::of_owner(request.owner), hold.token),
             may_queue: request.queue,
             is_lease: keyspace.lease_owner.is_some(),
             margin: grant::usual_margin(hold.ttl),
@@ -123,6 +88,7 @@ impl Wait {
             lease_key: None,
             serial: 0,
             heartbeat: None,
+            pace: Pace::new(),
             next_beat: Deadline::NEVER,
             next_test: Deadline::now(),
             outage: None,
@@ -177,7 +143,7 @@ impl Wait {
         loop {
             let mut call = self.acquire_call();
             self.server.inbox.borrow_mut().insert(self.hold.token, None);
-            self.heartbeat = None;
+            (self.heartbeat, self.following) = (None, None);
             let reply = self.hold.client.run(&mut call, deadline);
             (self.serial, self.is_in_doubt) = (call.serial, call.is_in_doubt);
             let reply = reply?;
@@ -185,12 +151,16 @@ impl Wait {
             let (answer, findings) =
                 Answer::parse(reply.value).map_err(|it| it.at(&node.address))?;
             self.pass_on(findings, &node);
+            let is_clearing = matches!(answer, Answer::Again);
             if let Some(entry) = self.take_in(answer, node, stamp)? {
                 return Ok(entry);
             }
             if deadline.has_passed() {
                 self.is_in_doubt = true;
-                return Err(fail!(Unavailable, "Redis answers too slowly for a $ttl this short"));
+                return Err(match is_clearing {
+                    true => fail!(Stalled, "Redis is still clearing expired locks out of its way"),
+                    false => fail!(Unavailable, "Redis answers too slowly for a $ttl this short"),
+                });
             }
         }
     }
@@ -206,6 +176,7 @@ impl Wait {
         let arguments = (self.arguments.clone())
             .with("ttl", if self.is_lease { *ttl } else { *ttl + self.margin })
             .with("arrival", self.arrival)
+            .with("life", self.pace.announce())
             .with("wants_test", wants_test)
             .with("leaves_cohort", self.leaves_cohort);
         let mut keys = keys.clone();
@@ -218,7 +189,11 @@ impl Wait {
         call
     }
 
-    fn pass_on(&self, Findings { dead_holders, overdue }: Findings, node: &Node) {
+    fn pass_on(&self, Findings { dead_holders, overdue, has_backlog }: Findings, node: &Node) {
+        self.server.report_swept_holders();
+        if has_backlog {
+            self.server.sweep_after(&self.hold.keys, Duration::ZERO);
+        }
         dead_holders.into_iter().for_each(contract::dead_holders::report);
         if !overdue.is_empty() {
             let Keys { slot, names } = &self.hold.keys;
@@ -227,7 +202,7 @@ impl Wait {
                 &script::SWEEP,
                 keys,
                 Token::default(),
-                Arguments::default(),
+                Arguments::default().with("only_pins", true),
             ));
         }
     }
@@ -251,20 +226,23 @@ impl Wait {
                         self.entered.map_or(Entry::Queued(()), |_| Entry::Granted(())),
                     ));
                 }
+                if self.leaves_cohort {
+                    return Ok(None);
+                }
                 self.margin = self.margin.saturating_mul(2).min(self.hold.ttl).max(self.margin);
                 // From here on, giving up must release what was granted.
                 self.is_in_doubt = true;
                 None
             }
-            Answer::Queued { arrival, place, quiet_for, is_subscribed, lease_key, members } => {
-                self.slot.iter().for_each(|slot| cohort::drop_dead(slot, &members, &self.hold));
-                let pause = match (is_subscribed && node.is_notified(), quiet_for.is_zero()) {
-                    (false, _) => POLL.saturating_mul(place + 1),
-                    (true, true) => LOOK.saturating_mul(place + 1),
-                    (true, false) => quiet_for + Duration::from_millis(1),
-                };
-                (self.arrival, self.lease_key) = (Some(arrival), lease_key);
-                self.next_beat = Deadline::after(pause.min(HEARTBEAT));
+            Answer::Again => None,
+            Answer::Queued(queued) => {
+                self.slot
+                    .iter()
+                    .for_each(|slot| cohort::drop_dead(slot, &queued.members, &self.hold));
+                self.next_beat = Deadline::after(
+                    self.pace.pause(&queued, queued.is_subscribed && node.is_notified()),
+                );
+                (self.arrival, self.lease_key) = (Some(queued.arrival), queued.lease_key);
                 self.heartbeat = Some((node, stamp));
                 Some(Entry::Queued(()))
             }
@@ -304,11 +282,19 @@ impl Wait {
         let (ttl, age) = (self.hold.ttl, stamp.sent.elapsed());
         let grant = (!self.is_lease).then(|| Grant::new(ttl, self.margin, stamp));
         match grant {
-            Some(grant) if grant.time_left() >= ttl => self.hold.begin(grant),
-            None if age <= self.margin.min(ttl / 2) => {}
+            Some(grant) if grant.time_left() >= ttl => {
+                self.leaves_cohort = !self.slot.as_ref().is_none_or(Slot::enter);
+                if self.leaves_cohort {
+                    return false;
+                }
+                self.listed.hold();
+                self.hold.begin(grant);
+            }
+            None if age <= self.margin.min(ttl / 2) => {
+                (ttl < Duration::MAX).then(|| self.server.sweep_after(&self.hold.keys, ttl));
+            }
             _ => return false,
         }
-        self.slot.iter().for_each(Slot::enter);
         self.entered = Some((fence, Instant::now()));
         self.stop_listening();
         true

@@ -75,6 +75,7 @@ impl Attachment {
                 location.presence.unmark(Some(location.file));
                 continue;
             }
+            table.free_high_spares();
             self.trusted_until = os::coarse_now() + CHECK_EVERY;
             return Ok(self.table.insert(table));
         }

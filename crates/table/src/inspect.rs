@@ -34,6 +34,7 @@ impl Latched<'_> {
                 members.push(self.member_of(other));
                 if members.len() > 2 * mode.0 as usize { Break(()) } else { Continue(()) }
             });
+            members.dedup();
         }
         members
     }

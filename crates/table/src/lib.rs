@@ -12,6 +12,7 @@ mod layout;
 mod lists;
 mod mapping;
 mod members;
+mod pace;
 mod queue;
 mod record;
 mod repair;
@@ -50,6 +51,8 @@ use self::seal::Sealed;
 const LATCH_TIMEOUT: Duration = Duration::from_millis(20);
 /// How often, in nanoseconds, a member that wide claims slow down checks that they are alive.
 const CHECK_WIDE_EVERY: u64 = 1_000_000_000;
+/// How often a member that makes wide claims tries to shorten their search.
+const COMPACT_EVERY: u64 = 100_000_000;
 /// How many records a member keeps for the fast path.
 const SPARES: usize = 3;
 
@@ -61,6 +64,7 @@ pub(crate) struct Table {
     me: u32,
     spares: RefCell<SmallVec<[Id; SPARES]>>,
     check_wide_at: Cell<u64>,
+    compact_at: Cell<u64>,
 }
 
 fn file(path: &Path) -> SharedFile<'_> {
@@ -83,6 +87,7 @@ impl Table {
             me,
             spares: RefCell::default(),
             check_wide_at: Cell::new(0),
+            compact_at: Cell::new(0),
         };
         table.take_over_slot(predecessor)?;
         Ok(Rc::new(table))
@@ -175,6 +180,10 @@ impl Table {
         if now >= self.check_wide_at.get() && self.map.wide_claims() != 0 {
             self.check_wide_at.set(now + CHECK_WIDE_EVERY);
             latched.reap_wide();
+        }
+        if now >= self.compact_at.get() && request.claims.iter().any(|claim| claim.wide) {
+            self.compact_at.set(now + COMPACT_EVERY);
+            latched.compact();
         }
         let records = self.records(&latched, request.claims.len())?;
         for (&id, claim) in records.iter().zip(request.claims) {
@@ -287,6 +296,22 @@ impl Table {
         self.recycle(&latched, id);
     }
 
+    /// Gives back the spares that it got while the table was much fuller.
+    fn free_high_spares(&self) {
+        let free = self.map.read(&self.map.header().latched.0.free);
+        let is_high = |id: Id| id > repair::COMPACT_ABOVE && free != 0 && free < id / 2;
+        if self.spares.borrow().iter().any(|&id| is_high(id))
+            && let Ok(latched) = self.latch(Duration::ZERO)
+        {
+            self.spares.borrow_mut().retain(|id| {
+                !is_high(*id) || {
+                    latched.free(*id);
+                    false
+                }
+            });
+        }
+    }
+
     #[inline]
     fn keep(&self, id: Id) -> bool {
         let mut spares = self.spares.borrow_mut();
@@ -300,7 +325,10 @@ impl Table {
     /// In a damaged table the record may still be listed, and so must stay as it is.
     fn recycle(&self, latched: &Latched, id: Id) {
         if !latched.is_damaged() && !self.keep(id) {
-            latched.free(id);
+            // It keeps the lowest, since the highest record in use bounds a wide claim's search.
+            let mut spares = self.spares.borrow_mut();
+            let highest = spares.iter_mut().max().filter(|highest| **highest > id);
+            latched.free(highest.map_or(id, |highest| std::mem::replace(highest, id)));
         }
     }
 }

@@ -114,6 +114,7 @@ impl Latched<'_> {
             self.unlink(&gate.waiters, claim);
             self.append(&gate.word, claim);
             self.wake_front(claim);
+            self.wake_far_back(self.beneath(claim, state::WAITING));
         }
         true
     }
@@ -121,7 +122,11 @@ impl Latched<'_> {
     /// Has the first waiters check on the holder often from now on. Two, so that its death is
     /// noticed even if one waiter died with it.
     fn wake_front(&self, claim: Id) {
-        for id in self.in_lane(&self.own_lane(claim), state::WAITING).take(2) {
+        self.wake_far_back(self.in_lane(&self.own_lane(claim), state::WAITING));
+    }
+
+    fn wake_far_back(&self, waiters: impl Iterator<Item = Id>) {
+        for id in waiters.take(2) {
             let request = self.leader_of(id);
             if self.has(request, flag::FAR_BACK) {
                 self.set(request, flag::FAR_BACK, false);

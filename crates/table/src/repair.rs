@@ -14,6 +14,9 @@ use super::latch::Latched;
 use super::layout::{CLOSED, CLOSING, Id, flag, state};
 use super::members::NOBODY;
 
+/// So many records are searched in a microsecond or two.
+pub const COMPACT_ABOVE: Id = 128;
+
 impl Latched<'_> {
     /// Ends the requests and frees the records of the members for which `is_dead` is true.
     pub(super) fn reap(&self, mut is_dead: impl FnMut(u32) -> bool) {
@@ -57,6 +60,28 @@ impl Latched<'_> {
         let members = self.ids().filter(is_wide).map(|id| self.member_of(id));
         let dead: Vec<_> = members.filter(|&member| !self.table.seems_alive(member)).collect();
         self.reap(|member| dead.contains(&member));
+    }
+
+    /// Lowers `used` to the highest record in use, and puts the lowest free ones first in line.
+    #[cold]
+    pub(super) fn compact(&self) {
+        if *self.ids().end() <= COMPACT_ABOVE {
+            return;
+        }
+        let highest = || self.ids().rev().find(|&id| self.state(id) != state::FREE).unwrap_or(0);
+        // The dead keep their records until somebody looks, which is dear with many members.
+        let is_dead = |id| {
+            self.state(id) != state::FREE
+                && !self.table.seems_alive(self.read(&self.record(id).member))
+        };
+        if [highest(), highest() / 2].into_iter().any(is_dead) {
+            self.sweep();
+        }
+        let highest = highest();
+        if !self.is_damaged() {
+            self.commit(&self.fields().used, highest);
+            self.rebuild_free_list();
+        }
     }
 
     /// Restores the invariants after a member died with the latch.

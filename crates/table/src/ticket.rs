@@ -11,17 +11,16 @@ use contract::backend;
 use contract::error::{Error, Kind, Result};
 use os::machine::{self, futex};
 
-use super::latch::Latched;
 use super::layout::{CLOSING, Id, flag, state, wake_state};
-use super::queue::FRONT;
+use super::pace::Pace;
 use super::{LATCH_TIMEOUT, Table};
 
 const MILLISECOND: u64 = 1_000_000;
-const LOOK_IN_FRONT: u64 = 8 * MILLISECOND;
-const LOOK_FAR_BACK: u64 = 80 * MILLISECOND;
 /// The request that closes a cycle finds it in its first search, so later ones can be rare.
 const FIRST_DEADLOCK_SEARCH: u64 = 20 * MILLISECOND;
 const NEXT_DEADLOCK_SEARCH: u64 = 1000 * MILLISECOND;
+
+const MOST_SUSPECTS: usize = 32;
 
 pub struct Ticket {
     table: Rc<Table>,
@@ -34,22 +33,9 @@ pub struct Ticket {
 struct Waiting {
     /// Whether to spin before the next sleep, which pays only for the next in line.
     spins: bool,
-    look_at: u64,
+    pace: Pace,
     search_at: u64,
-}
-
-impl Latched<'_> {
-    /// How many wait ahead of `request`, up to `FRONT`. From there on it is marked `FAR_BACK`.
-    pub(super) fn note_place(&self, request: Id) -> usize {
-        let ahead = |claim| self.walk_back(&self.gate_of(claim).waiters, claim).take(FRONT).count();
-        let place = self.claims(request).map(ahead).min().unwrap_or(0);
-        self.set(request, flag::FAR_BACK, place == FRONT);
-        place
-    }
-}
-
-fn next_look(place: usize) -> u64 {
-    machine::now() + if place < FRONT { LOOK_IN_FRONT } else { LOOK_FAR_BACK }
+    suspects_asked: usize,
 }
 
 impl Ticket {
@@ -60,7 +46,8 @@ impl Ticket {
 
     pub(super) fn queued(table: &Rc<Table>, id: Id, place: usize) -> Self {
         let search_at = machine::now() + FIRST_DEADLOCK_SEARCH;
-        let waiting = Waiting { spins: place == 0, look_at: next_look(place), search_at };
+        let waiting =
+            Waiting { spins: place == 0, pace: Pace::new(place), search_at, suspects_asked: 0 };
         Self { waiting: Some(Box::new(waiting)), ..Self::new(table, id) }
     }
 
@@ -132,12 +119,16 @@ impl Ticket {
                     return Err(Error::new(Kind::Deadlock, cycle));
                 }
             }
-            waiting.look_at = next_look(latched.note_place(*id));
             let suspects = latched.suspects(obstacle);
+            waiting.pace.plan(&latched, *id, obstacle);
             drop(latched);
             let lives =
                 |member| if thorough { table.is_alive(member) } else { table.seems_alive(member) };
-            dead = suspects.into_iter().find(|&member| !lives(member));
+            // Of very many, each look asks about the next few.
+            let most = if thorough { usize::MAX } else { MOST_SUSPECTS };
+            let turn = suspects.iter().cycle().skip(waiting.suspects_asked % suspects.len());
+            dead = turn.take(most.min(suspects.len())).copied().find(|&member| !lives(member));
+            waiting.suspects_asked += MOST_SUSPECTS;
             if dead.is_none() {
                 return Ok(false);
             }
@@ -149,7 +140,7 @@ impl backend::Ticket for Ticket {
     fn wait(&mut self, limit: Duration) -> Result<bool> {
         let Some(waiting) = &mut self.waiting else { return Ok(true) };
         let word = &self.table.map.record(self.id).wake_state;
-        let look_at = waiting.look_at;
+        let look_at = waiting.pace.look_at;
         let sleep = limit.min(Duration::from_nanos(look_at.saturating_sub(machine::now())));
         if !sleep.is_zero() && std::mem::take(&mut waiting.spins) {
             futex::spin_until(|| word.load(Relaxed) == wake_state::NOTIFIED);
@@ -160,8 +151,9 @@ impl backend::Ticket for Ticket {
             futex::wait(word, wake_state::ASLEEP as u32, sleep);
         }
         let is_notified = word.swap(wake_state::AWAKE, SeqCst) == wake_state::NOTIFIED;
-        Ok(self.is_listed_as_held()
-            || ((is_notified || machine::now() >= look_at) && self.look(false)?))
+        let must_look =
+            is_notified || (machine::now() >= look_at && !waiting.pace.skips_look(&self.table));
+        Ok(self.is_listed_as_held() || (must_look && self.look(false)?))
     }
 
     fn last_look(&mut self) -> Result<bool> {

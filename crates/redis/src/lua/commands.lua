@@ -46,16 +46,19 @@ end
 --
 -- Takes: the client's fields of the request, as docs/redis-format.md lists them; `ttl`;
 --   `may_queue`; `max_waiters` for each claim; `arrival`, once it has one; `wants_test`, for an empty message on its channel;
---   `has_company`, if others of its group want the name; `leaves_cohort`.
--- Returns: the fence alone for a plain grant; or a word, the dead holders that it found, the keys for a sweep, and after
+--   `has_company`, if others of its group want the name; `leaves_cohort`; the `life` of a waiter that asks
+--   seldom; the tokens of the `holds` that it freezes, if they are few.
+-- Returns: the fence alone for a plain grant; or a word, its `findings`, and after
 --   'granted': the fence, whether a notice to it was missed, and in a cohort the members ahead;
 --   'queued': the arrival, the place in the queue, for how long the blocker is sure to notify, whether
---     it is subscribed, the key of a lease that is in the way, and the members of its group's cohort;
+--     it is subscribed, the key of a lease that is in the way, the members of its group's cohort,
+--     about how many wait under the prefix, and whether its blocker is a waiter;
+--   'again': nothing, as it has only cleared expired requests out of its way;
 --   'busy': that key;
 --   'full': the position of the claim that has a full queue.
 function commands.acquire()
-  collect_garbage()
-  local overdue = expire_pins()
+  collect_garbage(BATCH)
+  local overdue = expire_pins(BATCH)
   local request = live(own_token)
   -- Only the short paths know a member's place in its cohort. Here it goes back to the queue.
   if request and request.claims[1].mode == COHORT then
@@ -69,6 +72,7 @@ function commands.acquire()
     request.token, request.since, request.arrival = own_token, now, arguments.arrival or math.huge
   end
   request.ttl, request.serial, request.pins = math.min(arguments.ttl, FOREVER), serial, pins_keys
+  request.holds = arguments.holds
   request.doubted = request.doubted or is_in_doubt or nil
 
   local blocker, claim
@@ -76,27 +80,32 @@ function commands.acquire()
     if not are_alone(request.claims) then blocker, claim = rules().obstacle(request) end
     claim = claim or foreign_claim(request)
   end
+  if work.is_overrun and not request.held then
+    return request.stored and { 'again', findings(overdue) } or refuse({ 'again', findings(overdue) })
+  end
   local lease_key = blocker and blocker.value and blocker.claims[1].key or nil
-  if claim and not arguments.may_queue then return refuse({ 'busy', recovered, overdue, lease_key }) end
+  if claim and not arguments.may_queue then return refuse({ 'busy', findings(overdue), lease_key }) end
   if claim and request.arrival == math.huge then
     for at, asked in ipairs(request.claims) do
-      if is_full(asked, arguments.max_waiters and arguments.max_waiters[at]) then return refuse({ 'full', recovered, overdue, at }) end
+      if is_full(asked, arguments.max_waiters and arguments.max_waiters[at]) then return refuse({ 'full', findings(overdue), at }) end
     end
     request.arrival = next_number()
   end
+  take_up(request)
   -- A request that starts anew replaces its tombstone.
   if not request.stored and load(own_token) then erase(load(own_token)) end
   if claim then
     erase(request)
     -- Behind a proxy, the subscription may be on another server.
     request.channel = own_channel ~= '' and has_subscriber(own_channel) and own_channel or ''
-    request.beat, request.expiry = serial, now + WAITER_LIFE
+    request.beat, request.expiry = serial, now + (arguments.life or WAITER_LIFE)
+    request.heard = arguments.life and now
     save(request)
     admit_waiters()
   end
   if not claim or request.held then
     hold(request, expiry_after(request.ttl))
-    return { 'granted', recovered, overdue, request.fence, request.missed_notice and 1 or 0 }
+    return { 'granted', findings(overdue), request.fence, request.missed_notice and 1 or 0 }
   end
 
   local is_subscribed = request.channel ~= ''
@@ -104,9 +113,10 @@ function commands.acquire()
   -- Only a holder that is no lease is sure to notify when it goes, and only until it expires.
   local quiet_for = blocker and blocker.held and not blocker.value and blocker.expiry - now or 0
   return {
-    'queued', recovered, overdue,
+    'queued', findings(overdue),
     request.arrival, place_of(request, claim), quiet_for, is_subscribed and 1 or 0, lease_key or false,
-    own_cohort(cohort_of(claim.name)),
+    own_cohort(cohort_of(claim.name)), read('ZLEXCOUNT', '[#', '(#' .. digits(now + LONGEST_LIFE)),
+    blocker and not blocker.held and 1 or 0,
   }
 end
 
@@ -120,7 +130,7 @@ function commands.renew()
 end
 
 -- Ends a hold or a wait. Takes the client's field `claims`, and whether the hold `was_brief`. Returns whether the
--- request was still there, or if it was, the members that are left of its group's cohort.
+-- request was still there, or the members that are left of its group's cohort, after a '-' if it was not.
 function commands.release()
   local request = live(own_token)
   if request then drop(request) end
@@ -130,16 +140,16 @@ function commands.release()
     if value == index then fit_shared_key({ key = KEYS[at], name = client_fields().claims[at - 1].name }) end
   end
   if is_in_doubt then leave_tombstone(own_token, FOREVER) end
-  local members = request and own_cohort(cohort_of(request.claims[1].name))
-  return members and members ~= '' and members or request and 1 or 0
+  local members = arguments.plain and own_cohort(cohort_of(arguments.plain)) or ''
+  return members ~= '' and (request and members or '-' .. members) or request and 1 or 0
 end
 
 -- Ends a member of a cohort that its host has found dead or gone. Takes whether it `was_inside`,
--- and returns the dead holders.
+-- and for one that lives the `last_fence` that it may have. Returns the dead holders.
 function commands.evict()
   local member = live(own_token)
   -- It may have left the cohort since, and hold the name alone, which takes no entry on its host.
-  if member and member.claims[1].mode == COHORT then
+  if member and member.claims[1].mode == COHORT and member.fence <= (arguments.last_fence or math.huge) then
     if arguments.was_inside then recovered[1] = { member.claims[1].name, process_of(member) } end
     drop(member)
   end
@@ -152,8 +162,12 @@ function commands.shorten_grants()
   return arguments.reply
 end
 
--- Deletes the overdue keys that `acquire` has named. Returns how many others there are.
+-- Clears what has expired, or `only_pins`, and deletes the overdue keys that an earlier call has named.
+-- Returns its `findings`, and the time until the next request expires.
 function commands.sweep()
-  return #expire_pins()
+  if not arguments.only_pins then collect_garbage(3 * BATCH) end
+  local overdue = expire_pins(arguments.only_pins and BATCH or 3 * BATCH)
+  local next_to_expire = first('#')
+  return { findings(overdue), math.max(0, next_to_expire and expiry_of(next_to_expire) - now or 0) }
 end
 

@@ -20,8 +20,10 @@ local RECORD, RECORD_AT = 82, 34
 -- that it is fair too ('c').
 local GROUPED, FAIR = 56, 99
 local MOST_MEMBERS = 32
--- A waiter that has not asked again for this many milliseconds is gone.
-local WAITER_LIFE = 2000
+-- A waiter that has not asked again for this many milliseconds is gone, unless it gave a longer `life`.
+local WAITER_LIFE, LONGEST_LIFE = 2000, 11500
+-- How many members one search reads at first, and how many expired requests a lock clears on its way.
+local BATCH = 32
 
 local time = redis_call('TIME')
 local now_us = time[1] * 1000000 + time[2]

@@ -1,14 +1,16 @@
 -- Starting and ending holds, and telling the living requests from the dead.
 --
--- Provides: `hold`, `hold_briefly`, `drop`, `leave_tombstone`, `expiry_after`; `live`, `is_alive`, `has_subscriber`,
+-- Provides: `hold`, `hold_briefly`, `take_up`, `drop`, `leave_tombstone`, `expiry_after`; `live`, `is_alive`, `has_subscriber`,
 --   `first_holder`, `current_value`, `foreign_claim`, `process_of`, `thread_of`; `collect_garbage`,
---   `expire_pins`; `freed`, `recovered`.
+--   `expire_pins`; `findings`; `work`, `freed`, `recovered`.
 
 -- A call that went unanswered may still be on its way. For this long it finds that it is late.
 local TOMBSTONE_LIFE = 30000
 
 -- The tokens whose requests this call knows to be alive, or has dropped.
 local checked = {}
+-- What one call may do, so that none keeps Redis busy for long.
+local work = { drops_left = 128, offers_left = 48, is_overrun = false }
 
 -- The claims that ended in this call, whose waiters are yet to be admitted.
 local freed = {}
@@ -32,9 +34,16 @@ local function leave_tombstone(token, last_serial)
   })
 end
 
+-- Goes on admitting where the call that noted this in `request` ran out of work.
+local function take_up(request)
+  for _, claim in ipairs(request.passes_on or {}) do freed[#freed + 1] = claim end
+  request.passes_on = nil
+end
+
 local function drop(request)
   erase(request)
   requests[request.token] = false
+  take_up(request)
   -- Another program may have extended a lease, so its key is left to its TTL.
   local is_left = request.value and request.expiry <= now and not request.pinned_until
   for _, claim in ipairs(request.claims) do
@@ -69,12 +78,17 @@ local function is_alive(request)
   return request.expiry > now and (request.held and has_its_keys or is_connected)(request)
 end
 
--- The request, unless it has ended; then it is dropped.
+-- The request, unless it has ended; then it is dropped. Once a call has dropped its share it is
+-- `overrun`, and takes the dead for living, which can only keep it from granting.
 local function live(token)
   local request = load(token)
   if request and not checked[token] then
-    checked[token] = true
-    if not is_alive(request) then
+    if is_alive(request) then
+      checked[token] = true
+    elseif work.drops_left == 0 then
+      work.is_overrun = true
+    else
+      checked[token], work.drops_left = true, work.drops_left - 1
       if request.held and request.expiry <= now and not request.value then
         recovered[#recovered + 1] = { request.claims[1].name, process_of(request) }
       end
@@ -92,9 +106,10 @@ end
 local function expire_pin(pin)
   local key, name, value, token = unpack(cmsgpack.unpack(pin:sub(DIGITS + 1, -2)))
   live(token)
-  if not declared[key] then return key end
+  local holder = declared[key] and first_holder(name)
+  if not declared[key] or work.is_overrun then return key end
   remove_pin(PINS .. pin, pins_of(name) .. pin)
-  if not first_holder(name) and value_of(key) == value and redis_call('PTTL', key) == -1 then
+  if not holder and value_of(key) == value and redis_call('PTTL', key) == -1 then
     delete(key)
     freed[#freed + 1] = { name = name }
   end
@@ -106,7 +121,7 @@ local function current_value(claim)
     local pins = pins_of(claim.name)
     each(pins, function(member)
       if tonumber(member:sub(#pins + 1, #pins + DIGITS)) > now then return true end
-      expire_pin(member:sub(#pins + 1))
+      return expire_pin(member:sub(#pins + 1))
     end)
   end
   return value_of(claim.key)
@@ -150,21 +165,28 @@ local function hold_briefly(waiter)
   hold(waiter, now + math.min(waiter.ttl, WAITER_LIFE))
 end
 
--- Drops a few expired requests, so that those on names that nobody asks for again go too.
-local function collect_garbage()
+-- Drops up to `most` expired requests, so that those on names that nobody asks for again go too.
+local function collect_garbage(most)
   if first_expiry and expiry_of(first_expiry) <= now then
-    for _, member in ipairs(read('ZRANGEBYLEX', '[#', '(#' .. digits(now + 1), 'LIMIT', 0, BATCH)) do
-      live(select(2, expiry_of(member)))
+    for _, member in ipairs(read('ZRANGEBYLEX', '[#', '(#' .. digits(now + 1), 'LIMIT', 0, most)) do
+      live((select(2, expiry_of(member))))
     end
   end
 end
 
 -- The same for pins. Returns the keys that it may not touch, for a sweep.
-local function expire_pins()
+local function expire_pins(most)
   local overdue = {}
   if horizon < FOREVER then return overdue end
-  for _, member in ipairs(read('ZRANGEBYLEX', '[' .. PINS, '(' .. PINS .. digits(now + 1), 'LIMIT', 0, BATCH)) do
+  for _, member in ipairs(read('ZRANGEBYLEX', '[' .. PINS, '(' .. PINS .. digits(now + 1), 'LIMIT', 0, most)) do
     overdue[#overdue + 1] = expire_pin(member:sub(#PINS + 1))
   end
   return overdue
 end
+
+-- For the client: the dead holders, the keys for a sweep, and whether more has expired.
+local function findings(overdue)
+  local has_backlog = first_expiry and expiry_of(first_expiry) <= now and read('ZLEXCOUNT', '[#', '(#' .. digits(now + 1)) > 0
+  return (recovered[1] or overdue[1] or has_backlog) and { recovered, overdue, has_backlog and 1 or 0 } or 0
+end
+

@@ -1,11 +1,8 @@
 -- Reading and changing the index: one sorted set, in byte order, that records every request under a prefix.
 --
--- Provides: `declared`, `BATCH`; members: `lane_of`, `beneath`, `bounds`, `expiry_of`;
+-- Provides: `declared`; members: `lane_of`, `beneath`, `bounds`, `expiry_of`;
 --   searches: `read`, `first`, `final`, `count`, `each`, `has_wide_claims`, `has_emptied`;
 --   changes: `requests`, `load`, `save`, `erase`, `add_pin`, `remove_pin`, `close_index`.
-
--- How many members one search reads, and how many expired ones one call drops.
-local BATCH = 32
 
 local declared = {}
 for at = 2, #KEYS do declared[KEYS[at]] = true end
@@ -78,17 +75,20 @@ local function count(prefix)
 end
 
 -- Visits the members that start with `prefix` until `visit` returns something, and returns that.
-local function each(prefix, visit)
+-- It may begin `after` a member.
+local function each(prefix, visit, after)
   local member = first(prefix)
   if not member then return nil end
-  local result = visit(member)
+  local result, size = not after and visit(member), BATCH / 2
+  member = after or member
   while not result and member do
-    local page = read('ZRANGEBYLEX', '(' .. member, (select(2, bounds(prefix))), 'LIMIT', '0', BATCH)
+    size = math.min(size * 2, 1024)
+    local page = read('ZRANGEBYLEX', '(' .. member, (select(2, bounds(prefix))), 'LIMIT', '0', size)
     for _, following in ipairs(page) do
       result = visit(following)
       if result then break end
     end
-    member = page[BATCH]
+    member = page[size]
   end
   return result or nil
 end

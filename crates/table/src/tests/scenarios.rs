@@ -39,6 +39,7 @@ pub type Script = Vec<(usize, Act)>;
 pub fn written() -> Vec<(&'static str, Script)> {
     use Act::*;
     const V: usize = VICTIM;
+    let many = &*Vec::from_iter((0..130).map(|number| format!("m{number}"))).join(" ").leak();
     let bystanders = [(3, Ask("z")), (4, Ask("z")), (3, Ask("y"))];
     let scripts = [
         ("fast path", vec![(V, Ask("a")), (V, Leave("a")), (V, Ask("b")), (1, Try("b")),
@@ -77,6 +78,7 @@ pub fn written() -> Vec<(&'static str, Script)> {
             (V, Abandon("a")), (3, Ask("a"))]),
         ("repairing", vec![(1, Ask("a b*")), (2, Ask("a/0")), (3, Ask("b:1 c")), (4, Ask("c")),
             (1, VanishLatched), (V, Ask("a/0"))]),
+        ("compacting", vec![(1, Ask(many)), (1, Leave(many)), (V, Ask("a*")), (2, Ask("a:1 b c d e"))]),
         ("deadlock victim", vec![(V, Ask("a")), (1, Ask("b")), (1, Nest("a")), (V, Nest("b")),
             (2, Ask("b")), (V, Pause(30)), (V, Look("b")), (V, Leave("a"))]),
     ];

@@ -17,7 +17,7 @@ fn poll(ticket: &mut Ticket) -> bool {
 }
 
 /// How long `ticket` sleeps when nobody wakes it.
-fn nap(bench: &Bench, ticket: &mut Ticket) -> Duration {
+fn sleep_of(bench: &Bench, ticket: &mut Ticket) -> Duration {
     let start = bench.clock.get();
     assert!(!ticket.wait(Duration::MAX).unwrap());
     Duration::from_nanos(bench.clock.get() - start)
@@ -55,7 +55,7 @@ fn a_release_after_that_millisecond_hands_the_lock_over() {
 }
 
 #[test]
-fn a_waiter_woken_in_vain_is_not_overtaken_again() {
+fn a_waiter_that_woke_to_a_taken_lock_is_not_overtaken_again() {
     let (_directory, _, [runner, sleeper]) = members();
     let (mut held, mut waiting) = (hold(&runner, "a"), queue(&sleeper, "a", false));
     held.leave().unwrap();
@@ -99,10 +99,10 @@ fn the_front_of_a_queue_looks_often_and_the_rest_rarely() {
     let (_directory, bench, [table]) = members();
     let _held = hold(&table, "a");
     let mut waiters = Vec::from_iter((0..=FRONT).map(|_| queue(&table, "a", true)));
-    assert_eq!(nap(bench, &mut waiters[FRONT - 1]), 8 * MILLISECOND);
-    assert_eq!(nap(bench, &mut waiters[FRONT - 1]), 8 * MILLISECOND);
-    assert_eq!(nap(bench, &mut waiters[FRONT]), 64 * MILLISECOND);
-    assert_eq!(nap(bench, &mut waiters[FRONT]), 80 * MILLISECOND);
+    assert_eq!(sleep_of(bench, &mut waiters[FRONT - 1]), 8 * MILLISECOND);
+    assert_eq!(sleep_of(bench, &mut waiters[FRONT - 1]), 8 * MILLISECOND);
+    assert_eq!(sleep_of(bench, &mut waiters[FRONT]), 64 * MILLISECOND);
+    assert_eq!(sleep_of(bench, &mut waiters[FRONT]), 80 * MILLISECOND);
 }
 
 #[test]
@@ -115,8 +115,8 @@ fn a_waiter_far_back_is_woken_as_it_nears_the_front() {
             held.leave().unwrap();
         }
         waiters[..FRONT - 1].iter_mut().for_each(|ticket| ticket.leave().unwrap());
-        assert_eq!(nap(bench, &mut waiters[FRONT]), Duration::ZERO);
-        assert_eq!(nap(bench, &mut waiters[FRONT]), 8 * MILLISECOND);
+        assert_eq!(sleep_of(bench, &mut waiters[FRONT]), Duration::ZERO);
+        assert_eq!(sleep_of(bench, &mut waiters[FRONT]), 8 * MILLISECOND);
     }
 }
 
@@ -129,9 +129,9 @@ fn a_release_disturbs_no_waiter_that_it_does_not_admit() {
     let mut last = queue(&second, "a", true);
     held.leave().unwrap();
     last.leave().unwrap();
-    assert_eq!(nap(bench, &mut plain), 8 * MILLISECOND);
+    assert_eq!(sleep_of(bench, &mut plain), 8 * MILLISECOND);
     bench.clock.set(bench.clock.get() - 8_000_000);
-    assert_eq!(nap(bench, &mut nested), 8 * MILLISECOND);
+    assert_eq!(sleep_of(bench, &mut nested), 8 * MILLISECOND);
 }
 
 #[test]
@@ -141,7 +141,7 @@ fn a_release_tells_a_waiter_that_it_may_now_pass() {
     let (mut blocked, mut plain) = (queue(&other, "a b", true), queue(&stranger, "b", true));
     let mut passer = nest(&owner, "b");
     held.leave().unwrap();
-    assert_eq!(nap(bench, &mut plain), 8 * MILLISECOND);
+    assert_eq!(sleep_of(bench, &mut plain), 8 * MILLISECOND);
     bench.clock.set(bench.clock.get() - 8_000_000);
     assert!(poll(&mut passer) && !poll(&mut blocked));
 }
@@ -276,7 +276,7 @@ fn a_release_that_wakes_the_first_waiter_lets_the_second_sleep() {
     let nested = Request { nesting: Nesting::Owner, owner: 1, ..request(&claims) };
     let Ok(Entry::Queued(mut second)) = table.enter(&nested, false, 0) else { panic!("a is free") };
     held.leave().unwrap();
-    assert_eq!(nap(bench, &mut second), 8 * MILLISECOND);
+    assert_eq!(sleep_of(bench, &mut second), 8 * MILLISECOND);
 }
 
 #[test]
@@ -339,4 +339,88 @@ fn only_the_holds_of_the_dead_count_as_recoveries() {
     );
     counted.sort();
     assert_eq!(counted, [&b"fast"[..], b"listed"]);
+}
+
+#[test]
+fn in_a_settled_queue_only_the_first_two_look_often_and_the_rest_by_their_place() {
+    let (_directory, bench, [table]) = members();
+    let mut held = hold(&table, "a");
+    let mut waiters = Vec::from_iter((0..=2 * FRONT).map(|_| queue(&table, "a", true)));
+    bench.pass(100 * MILLISECOND);
+    for (place, milliseconds) in [(1, 8), (2 * FRONT, 320), (2, 80)] {
+        assert!(!poll(&mut waiters[place]));
+        assert_eq!(sleep_of(bench, &mut waiters[place]), milliseconds * MILLISECOND);
+    }
+    held.leave().unwrap();
+    assert_eq!(sleep_of(bench, &mut waiters[2]), Duration::ZERO);
+    assert_eq!(sleep_of(bench, &mut waiters[2]), 8 * MILLISECOND);
+}
+
+#[test]
+fn a_waiter_behind_a_wide_one_looks_often_once_that_holds() {
+    let (_directory, bench, [table]) = members();
+    let (mut held, _wide) = (hold(&table, "a:1"), queue(&table, "a*", true));
+    let mut narrow = queue(&table, "a:2", true);
+    bench.pass(100 * MILLISECOND);
+    assert!(!poll(&mut narrow));
+    assert_eq!(sleep_of(bench, &mut narrow), 80 * MILLISECOND);
+    held.leave().unwrap();
+    assert_eq!(sleep_of(bench, &mut narrow), Duration::ZERO);
+    assert_eq!(sleep_of(bench, &mut narrow), 8 * MILLISECOND);
+}
+
+fn large_table<const N: usize>() -> (TempDir, &'static Bench, [Rc<Table>; N]) {
+    let (directory, settings) = settings();
+    let settings = Settings { table_size: 6 << 20, ..settings };
+    (directory, Bench::install(), [(); N].map(|()| Table::attach(&settings).unwrap()))
+}
+
+fn hold_many(table: &Rc<Table>, count: usize) -> Vec<Ticket> {
+    Vec::from_iter((0..count).map(|number| hold(table, &format!("many:{number}"))))
+}
+
+#[test]
+fn in_a_large_table_a_waiter_far_back_takes_the_latch_only_once_somebody_ahead_has_died() {
+    let (_directory, bench, [doomed, last, other]) = large_table();
+    let _many = hold_many(&other, 1100);
+    let ahead = [hold(&doomed, "a"), queue(&doomed, "a", true), queue(&doomed, "a", true)];
+    let mut waiter = queue(&last, "a", true);
+    bench.pass(100 * MILLISECOND);
+    assert!(!poll(&mut waiter));
+    let latched = other.latch(LATCH_TIMEOUT).unwrap();
+    assert_eq!(sleep_of(bench, &mut waiter), 80 * MILLISECOND);
+    drop((latched, ahead));
+    vanish(&doomed);
+    assert!(waiter.wait(Duration::MAX).unwrap());
+}
+
+#[test]
+fn a_dead_holder_of_one_among_many_permits_is_found() {
+    let (_directory, _, [doomed, last, one, other]) = large_table();
+    let _held = Vec::from_iter((0..99).map(|at| hold([&one, &other][at % 2], "a/100")));
+    let (held, mut waiter) = (hold(&doomed, "a/100"), queue(&last, "a/100", true));
+    drop(held);
+    vanish(&doomed);
+    assert!((0..5).any(|_| waiter.wait(Duration::MAX).unwrap()));
+}
+
+#[test]
+fn a_wide_claim_does_not_search_the_records_that_were_once_in_use() {
+    for end in ["in order", "in reverse", "by death"] {
+        let (_directory, bench, [many, bystander, wide]) = large_table();
+        let mut tickets = hold_many(&many, 1000);
+        assert!(is_free(&bystander, "b"));
+        if end == "in reverse" {
+            tickets.reverse();
+        }
+        tickets.into_iter().filter(|_| end != "by death").for_each(|mut it| it.leave().unwrap());
+        if end == "by death" {
+            vanish(&many);
+        }
+        bench.pass(10 * MILLISECOND);
+        wide.latch(LATCH_TIMEOUT).unwrap().compact();
+        bystander.free_high_spares();
+        assert!(is_free(&wide, "a*"));
+        assert!(wide.map.ids().count() < 10, "{end}: {:?}", wide.map.ids());
+    }
 }

@@ -3,19 +3,21 @@
 
 if is_acquire then
   if arguments.key ~= key then break end
-  local request
+  local request, findings = nil, 0
   if own_record then
     request = cmsgpack.unpack(own_record:sub(RECORD_AT))
-    if not front or request.ended or request.doubted or request.expiry <= now or serial <= request.serial then break end
+    if not front or request.ended or request.doubted or request.passes_on or request.expiry <= now or serial <= request.serial then break end
     if request.held and (arguments.leaves_cohort or request.value) then break end
     request.stored = own_record
   else
-    -- What has expired is cleared up by the full command.
-    if first_expiry and tonumber(first_expiry:sub(2, DIGITS + 1)) <= now then break end
-    if horizon == FOREVER and redis_call('ZLEXCOUNT', index, '[' .. PINS, '(' .. PINS .. string.format(NUMBER, now + 1)) > 0 then
-      break
+    -- The full command clears up a little that has expired. More is left to the client's sweeper.
+    local expired = first_expiry and tonumber(first_expiry:sub(2, DIGITS + 1)) <= now
+      and redis_call('ZLEXCOUNT', index, '[#', '(#' .. string.format(NUMBER, now + 1)) or 0
+    if horizon == FOREVER and expired <= BATCH then
+      expired = math.max(expired, redis_call('ZLEXCOUNT', index, '[' .. PINS, '(' .. PINS .. string.format(NUMBER, now + 1)))
     end
-    if front and not arguments.may_queue then return { now, { 'busy', {}, {}, lease and key } } end
+    if expired > BATCH then findings = { {}, {}, 1 } elseif expired > 0 then break end
+    if front and not arguments.may_queue then return { now, { 'busy', findings, lease and key } } end
     fields = arguments
   end
 
@@ -25,6 +27,14 @@ if is_acquire then
   local cohort, ahead = members, ''
   if is_cohort and holder_token:sub(1, HALF) == own_token:sub(1, HALF) then
     cohort = redis_call('ZRANGEBYLEX', index, '[' .. lane .. HOLDERS, '(' .. lane .. HOLDERS .. '~')
+    if request and request.held then
+      -- A member that has gone back to the queue is not passed: those behind it follow.
+      local earlier = redis_call(
+        'ZRANGEBYLEX', index, '[' .. lane .. WAITERS, '(' .. lane .. WAITERS .. string.format(NUMBER, request.arrival),
+        'LIMIT', '0', '64'
+      )
+      if table.concat(earlier):find(own_token:sub(1, HALF), 1, true) then break end
+    end
     local ids = {}
     for _, member in ipairs(cohort) do
       local record = request and request.held
@@ -54,20 +64,22 @@ if is_acquire then
   requests = { request }
   if request.held then
     local is_member = request.claims and request.claims[1].mode == COHORT
-    reply = not (is_member or request.missed_notice) and request.fence
-      or { 'granted', {}, {}, request.fence, request.missed_notice and 1 or 0, is_member and ahead }
+    reply = not (is_member or request.missed_notice or findings ~= 0) and request.fence
+      or { 'granted', findings, request.fence, request.missed_notice and 1 or 0, is_member and ahead }
   else
     -- Behind a proxy, the subscription may be on another server.
     local is_subscribed = own_channel ~= '' and redis.pcall('PUBSUB', 'NUMSUB', own_channel)[2] ~= 0
     request.channel, request.beat = is_subscribed and own_channel or '', serial
+    request.holds, request.heard = arguments.holds, arguments.life and now
     if is_subscribed and arguments.wants_test then redis.pcall('PUBLISH', own_channel, '') end
     local place = size - 1
     if own_record or arguments.arrival then
       place = redis_call('ZLEXCOUNT', index, '[' .. lane .. WAITERS, '(' .. lane .. WAITERS .. string.format(NUMBER, request.arrival))
     end
     reply = {
-      'queued', {}, {}, request.arrival, place, lease and 0 or held_until - now,
+      'queued', findings, request.arrival, place, lease and 0 or held_until - now,
       is_subscribed and 1 or 0, lease and key or false, ahead,
+      own_record and redis_call('ZLEXCOUNT', index, '[#', '(#' .. string.format(NUMBER, now + LONGEST_LIFE)) or size, 0,
     }
   end
 end

@@ -49,6 +49,7 @@ if not is_acquire then
         local claim = waiter.claims[1]
         if waiter.expiry <= now or waiter.channel == '' or waiter.value or waiter.claims[2] then break end
         if claim.mode ~= EXCLUSIVE or claim.wide or claim.key ~= key then break end
+        if waiter.doubted or waiter.passes_on or waiter.heard and waiter.heard + WAITER_LIFE <= now then break end
         waiter.stored, requests[#requests + 1], channels[#requests + 1] = record, waiter, waiter.channel
       end
     end

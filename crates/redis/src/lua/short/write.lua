@@ -44,7 +44,7 @@ for at = 1, requests and #requests or 0 do
     end
   end
 
-  request.expiry = math.min(now + (request.held and request.ttl or WAITER_LIFE), FOREVER)
+  request.expiry = math.min(now + (request.held and request.ttl or arguments.life or WAITER_LIFE), FOREVER)
   local size, expiry, lasts_until = #additions, string.format(NUMBER, request.expiry), request.expiry
   local member = lane .. (request.held and HOLDERS .. expiry or WAITERS .. string.format(NUMBER, request.arrival)) .. token .. mode
   if request.held then
@@ -108,14 +108,14 @@ end
 
 -- After the writes, which a server may refuse while it takes messages. From the back, since Redis
 -- writes first to the client that it was last given something for.
-local is_heard = true
+local unheard = news and {}
 for at = news and #requests or 0, 1, -1 do
-  is_heard = type(redis.pcall('PUBLISH', requests[at].channel, messages[at])) == 'number' and is_heard
+  if type(redis.pcall('PUBLISH', requests[at].channel, messages[at])) ~= 'number' then unheard[#unheard + 1] = requests[at] end
 end
-if is_heard then return { now, reply } end
+if not (unheard and unheard[1]) then return { now, reply } end
 
 -- The hand-off is written. The full script takes it from here.
-command, arguments, not_after = 'shorten_grants', { requests = requests, reply = reply }, nil
+command, arguments, not_after = 'shorten_grants', { requests = unheard, reply = reply }, nil
 top = redis_call('ZRANGE', index, '0', '3')
 header, first_expiry = top[1], top[2]
 break

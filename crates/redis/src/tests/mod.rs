@@ -1,3 +1,5 @@
+mod cohorts;
+
 use std::collections::HashMap;
 use std::process::{Child, Command as Program, Stdio};
 
@@ -36,6 +38,33 @@ impl Redis {
         redis
     }
 
+    /// One on which keys are pinned.
+    fn evicting() -> Self {
+        let redis = Self::start();
+        for setting in [("maxmemory", "1gb"), ("maxmemory-policy", "volatile-lru")] {
+            redis::cmd("CONFIG").arg(("SET", setting)).exec(&mut redis.connect().unwrap()).unwrap();
+        }
+        redis
+    }
+
+    /// With a connection of its own.
+    fn keyspace(&self) -> Keyspace {
+        let server = Server::new(Endpoint::parse(self.url.as_bytes()).unwrap());
+        let (prefix, ttl) = ((*b"p:").into(), Duration::from_secs(600));
+        Keyspace { server, prefix, ttl, lease_owner: None, is_fair: false }
+    }
+
+    fn assert_empty(&self) {
+        let deadline = Deadline::after(Duration::from_secs(1));
+        let keys = || {
+            redis::cmd("KEYS").arg("*").query::<Vec<String>>(&mut self.connect().unwrap()).unwrap()
+        };
+        // The index outlasts its last request by a millisecond if its numbers are ahead of the clock.
+        while !keys().is_empty() {
+            assert!(!deadline.has_passed(), "left behind: {:?}", keys());
+        }
+    }
+
     fn connect(&self) -> redis::RedisResult<redis::Connection> {
         redis::Client::open(&*self.url)?.get_connection()
     }
@@ -55,10 +84,10 @@ struct Clients<'a> {
 
 /// Lets a request expire as if its process had died, and leaves it for others to find.
 const EXPIRE: &str = concat!(
-    include_str!("lua/call.lua"),
-    include_str!("lua/header.lua"),
-    include_str!("lua/format.lua"),
-    include_str!("lua/store.lua"),
+    include_str!("../lua/call.lua"),
+    include_str!("../lua/header.lua"),
+    include_str!("../lua/format.lua"),
+    include_str!("../lua/store.lua"),
     "local request = load(own_token)
      erase(request)
      request.expiry = now
@@ -68,21 +97,14 @@ const EXPIRE: &str = concat!(
 
 impl Subject for Clients<'_> {
     fn enter(&mut self, id: usize, thread: usize, request: &Request) -> Entry<()> {
-        let (keyspace, origin) = self.threads.entry(thread).or_insert_with(|| {
-            let server = Server::new(Endpoint::parse(self.redis.url.as_bytes()).unwrap());
-            (
-                Keyspace {
-                    server,
-                    prefix: (*b"p:").into(),
-                    ttl: Duration::from_secs(600),
-                    lease_owner: None,
-                    is_fair: true,
-                },
-                os::random(),
-            )
-        });
+        let (keyspace, origin) = self
+            .threads
+            .entry(thread)
+            .or_insert_with(|| (self.redis.keyspace().fair(true), os::random()));
         token::continue_from(*origin, id as u64);
-        Ticket::enter(keyspace, request, &Settings::default())
+        // Without a host file there are no cohorts, whose members wait by the clock.
+        let settings = Settings { table: "/nowhere/table".into(), ..Settings::default() };
+        Ticket::enter(keyspace, request, &settings)
             .unwrap()
             .map(|ticket| drop(self.tickets.insert(id, ticket)))
     }
@@ -108,59 +130,31 @@ impl Subject for Clients<'_> {
     }
 
     fn kill(&mut self, thread: usize, requests: &[usize]) {
-        let mut connection = self.redis.connect().unwrap();
         for id in requests {
-            let hold = self.tickets.remove(id).unwrap().0.hold;
-            watchdog::forget(&*hold);
-            let mut expire = redis::cmd("EVAL");
-            expire
-                .arg(EXPIRE)
-                .arg((
-                    1,
-                    &hold.keys.names[0],
-                    "expire",
-                    hold.token.text().to_vec(),
-                    &[""; 5],
-                    Arguments::default(),
-                ))
-                .exec(&mut connection)
-                .unwrap();
-            for key in &hold.keys.names[1..] {
-                let mut expire = redis::cmd("EVAL");
-                let script =
-                    "if redis.call('GET', KEYS[1]) == ARGV[1] then redis.call('DEL', KEYS[1]) end";
-                expire
-                    .arg(script)
-                    .arg(1)
-                    .arg(key)
-                    .arg(hold.token.text().to_vec())
-                    .exec(&mut connection)
-                    .unwrap();
-            }
-            // In place of the TTL of a key that readers or permits share.
-            let (keyspace, _) = &self.threads[&thread];
-            let claims = Arguments::default().with("claims", (&*hold.claims, &hold.keys));
-            let call =
-                ScriptCall::new(&script::INSPECT, hold.keys.clone(), Token::default(), claims);
-            for mut call in [call, hold.release_call(false, false)] {
-                keyspace.server.client().run(&mut call, Deadline::NEVER).unwrap();
-            }
+            expire(self.redis, &self.threads[&thread].0, &self.tickets.remove(id).unwrap().0.hold);
         }
         self.threads.remove(&thread);
     }
 
     fn assert_empty(&mut self) {
-        let deadline = Deadline::after(Duration::from_secs(1));
-        let keys = || {
-            redis::cmd("KEYS")
-                .arg("*")
-                .query::<Vec<String>>(&mut self.redis.connect().unwrap())
-                .unwrap()
-        };
-        // The index outlasts its last request by a millisecond if its numbers are ahead of the clock.
-        while !keys().is_empty() {
-            assert!(!deadline.has_passed(), "left behind: {:?}", keys());
-        }
+        self.redis.assert_empty();
+    }
+}
+
+fn expire(redis: &Redis, keyspace: &Keyspace, hold: &hold::Hold) {
+    let (mut connection, token) = (redis.connect().unwrap(), hold.token.text().to_vec());
+    watchdog::forget(hold);
+    let call = (1, &hold.keys.names[0], "expire", &token, &[""; 5], Arguments::default());
+    redis::cmd("EVAL").arg(EXPIRE).arg(call).exec(&mut connection).unwrap();
+    for key in &hold.keys.names[1..] {
+        let script = "if redis.call('GET', KEYS[1]) == ARGV[1] then redis.call('DEL', KEYS[1]) end";
+        redis::cmd("EVAL").arg((script, 1, key, &token)).exec(&mut connection).unwrap();
+    }
+    // In place of the TTL of a key that readers or permits share.
+    let claims = Arguments::default().with("claims", (&*hold.claims, &hold.keys));
+    let call = ScriptCall::new(&script::INSPECT, hold.keys.clone(), Token::default(), claims);
+    for mut call in [call, hold.release_call(false, false)] {
+        keyspace.server.client().run(&mut call, Deadline::NEVER).unwrap();
     }
 }
 
@@ -180,5 +174,5 @@ fn threads_exclude_each_other_in_every_mode() {
         baton_core::Lock::on(Rc::new(keyspace), name.as_bytes(), limits).unwrap()
     };
     race(&settings, 100, make, || None);
-    Clients { redis: &redis, threads: HashMap::new(), tickets: HashMap::new() }.assert_empty();
+    redis.assert_empty();
 }
