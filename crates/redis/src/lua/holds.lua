@@ -186,7 +186,9 @@ end
 
 -- For the client: the dead holders, the keys for a sweep, and whether more has expired.
 local function findings(overdue)
-  local has_backlog = first_expiry and expiry_of(first_expiry) <= now and read('ZLEXCOUNT', '[#', '(#' .. digits(now + 1)) > 0
+  local function expired(section) return read('ZLEXCOUNT', '[' .. section, '(' .. section .. digits(now + 1)) end
+  local has_backlog = first_expiry and expiry_of(first_expiry) <= now and expired('#') > 0
+    or horizon == FOREVER and expired(PINS) > #overdue
   return (recovered[1] or overdue[1] or has_backlog) and { recovered, overdue, has_backlog and 1 or 0 } or 0
 end
 

@@ -100,6 +100,7 @@ fn execute(world: Rc<World>, cast: Cast) {
         // Each has a spare record for the fast path, and has just been found alive.
         table.spares.take();
         table.check_wide_at.set(u64::MAX);
+        table.compact_at.set(u64::MAX);
         hold(table, "a:1").leave().unwrap();
         assert!(table.seems_alive(table.me));
     }
