@@ -47,14 +47,19 @@ final class CrowdsTest extends TestCase
         $crowd = $this->spawn(function () use ($at, $count, $kind) {
             [$loop, $guards] = [new Scheduler(), new \ArrayObject()];
             foreach (range(1, $count) as $number) {
-                $lock = $kind === 'readers' ? $at->lock()->shared() : $at->lock("a:$number");
+                $lock = match ($kind) {
+                    'readers' => $at->lock()->shared(),
+                    'blocked readers' => \Baton\all($at->lock()->shared(), $at->lock('busy')),
+                    'narrow' => $at->lock("a:$number"),
+                };
                 $loop->go(fn () => $guards[] = $lock->acquire(60));
             }
             $loop->run();
             say(count($guards));
             hear();
         });
-        until(fn () => $this->indexSize() >= $before + 3 * $count, 'the crowd to queue');
+        $members = $kind === 'blocked readers' ? 4 : 3;
+        until(fn () => $this->indexSize() >= $before + $members * $count, 'the crowd to queue');
         return $crowd;
     }
 
@@ -71,6 +76,45 @@ final class CrowdsTest extends TestCase
         preg_match('/cmdstat_publish:calls=(\d+)/', $this->redis->call('INFO', 'commandstats'), $notices);
         self::assertThat($notices[1], self::logicalAnd(self::greaterThan(10), self::lessThan(100)));
         self::assertSame(300, $crowd->signal(Process::CONTINUE)->next());
+    }
+
+    public function testAdmissionGoesOnBeyondManyThatAreBlockedElsewhereAndThenEnds()
+    {
+        [$busy, $guard] = [$this->at->lock('busy')->acquire(), $this->at->lock()->acquire()];
+        [$blocked, $behind] = [$this->crowd(120, 'blocked readers'), $this->crowd(1, 'readers')];
+        $behind->signal(Process::STOP);
+        $before = $this->redis->scriptCalls();
+        $guard->release();
+        until(fn () => $this->redis->call('GET', $this->at->key()), 'the hand-off', 1);
+        usleep(500_000);
+        self::assertLessThan(400, $this->redis->scriptCalls() - $before);
+        self::assertSame(1, $behind->signal(Process::CONTINUE)->next());
+    }
+
+    public function testReleaseBehindWhichManyWaitersHaveDiedTellsALivingOneToAsk()
+    {
+        $guard = $this->at->lock()->acquire();
+        [$dead, $living] = [$this->crowd(200, 'readers'), $this->crowd(1, 'readers')];
+        $living->signal(Process::STOP);
+        $clients = $this->redis->info('connected_clients');
+        $dead->kill();
+        until(fn () => $this->redis->info('connected_clients') < $clients);
+        $this->redis->call('CONFIG', 'RESETSTAT');
+        $guard->release();
+        self::assertStringStartsWith('calls=1,', (string) $this->redis->info('cmdstat_publish'));
+        self::assertSame(1, $living->signal(Process::CONTINUE)->next());
+    }
+
+    public function testWaiterThatAsksSeldomAsksOnceMoreBeforeItTimesOut()
+    {
+        [$at, $lease] = [$this->at, $this->at->lock()->lease(60)];
+        $lease->acquire();
+        $crowd = $this->crowd(600, 'readers');
+        $last = $this->spawn(fn () => say($at->lock()->shared()->synchronized(fn () => 'in', 3)));
+        usleep(2_500_000);
+        $crowd->kill();
+        $this->redis->call('FLUSHALL');
+        self::assertSame('in', $last->next());
     }
 
     public function testCrowdThatAsksSeldomKeepsItsPlacesAndIsAdmitted()

@@ -61,7 +61,7 @@ final class KeysTest extends TestCase
             $lock->synchronized(function () {
                 self::assertSame('string', $this->redis->call('TYPE', $this->at->key()));
                 foreach ($this->redis->call('KEYS', '*') as $key) {
-                    self::assertEqualsWithDelta(32000, $this->redis->call('PTTL', $key), 2000);
+                    self::assertEqualsWithDelta(32500, $this->redis->call('PTTL', $key), 2500);
                 }
             });
             self::assertSame([], $this->redis->call('KEYS', '*'));

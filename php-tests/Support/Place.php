@@ -29,10 +29,12 @@ final class Place
         };
     }
 
-    /** Serves strictly in order of arrival. */
+    /** Serves strictly in order of arrival, as the released RedisMutex always does. */
     public function fair($name = 'a', ...$options)
     {
-        return $this->lock($name, ...$options, ...($this->kind === 'flock' ? [] : ['fair' => true]));
+        $parameters = (new \ReflectionMethod($this->lock(), '__construct'))->getParameters();
+        $fair = in_array('fair', array_column($parameters, 'name'), true) ? ['fair' => true] : [];
+        return $this->lock($name, ...$options, ...$fair);
     }
 
     /** Is free within a second of its holder's death. */

@@ -12,12 +12,17 @@ const LOOK: Duration = Duration::from_millis(20);
 const POLL: Duration = Duration::from_millis(4);
 /// With this pause for each of them, all waiters under a prefix ask 200 times a second.
 const PER_WAITER: Duration = Duration::from_millis(5);
+/// Those ahead may leave unseen, so the front of a queue never asks seldom.
+const PER_PLACE: Duration = Duration::from_millis(100);
+/// A waiter that holds other locks may come to pass the waiter ahead, which only it can find out.
+const LONGEST_NESTED: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 /// A waiter is taken for gone when it is this late.
 const GRACE: Duration = Duration::from_millis(1500);
 
 pub struct Pace {
     since: Instant,
+    longest: Duration,
     /// The longest pause that the latest call has announced.
     announced: Duration,
     crowd: u32,
@@ -26,15 +31,20 @@ pub struct Pace {
 }
 
 impl Pace {
-    pub fn new() -> Self {
-        Self { since: Instant::now(), announced: HEARTBEAT, crowd: 0, last: None }
+    pub fn new(is_nested: bool) -> Self {
+        let longest = if is_nested { LONGEST_NESTED } else { LONGEST_PAUSE };
+        Self { since: Instant::now(), longest, announced: HEARTBEAT, crowd: 0, last: None }
     }
 
     /// For how long the server is to keep the waiter without another call, if longer than usual.
     pub fn announce(&mut self) -> Option<Duration> {
         let wanted = PER_WAITER.saturating_mul(self.crowd).min(self.since.elapsed() * 2);
         self.announced = wanted.clamp(HEARTBEAT, LONGEST_PAUSE);
-        (self.announced > HEARTBEAT).then_some(self.announced + GRACE)
+        self.is_slow().then_some(self.announced + GRACE)
+    }
+
+    pub fn is_slow(&self) -> bool {
+        self.announced > HEARTBEAT
     }
 
     pub fn pause(&mut self, queued: &Queued, is_notified: bool) -> Duration {
@@ -54,7 +64,8 @@ impl Pace {
         let moved = last.and_then(|(then, at)| at.elapsed().checked_div(then.checked_sub(place)?));
         let half_way = moved.map_or(Duration::MAX, |per_place| per_place.saturating_mul(place / 2));
         let calm = PER_WAITER.saturating_mul(crowd).min(self.since.elapsed() * 2).min(half_way);
-        usual.min(HEARTBEAT).max(calm).min(self.announced)
+        let longest = if is_behind_waiter { self.longest } else { PER_PLACE.saturating_mul(place) };
+        usual.min(HEARTBEAT).max(calm.min(longest)).min(self.announced)
     }
 }
 
@@ -66,7 +77,7 @@ mod tests {
     fn pause(queued: Queued, moved: u32) -> Duration {
         let ago = |seconds| Instant::now() - Duration::from_secs(seconds);
         let last = Some((queued.place + moved, ago(1)));
-        let mut pace = Pace { since: ago(60), crowd: queued.crowd, last, ..Pace::new() };
+        let mut pace = Pace { since: ago(60), crowd: queued.crowd, last, ..Pace::new(false) };
         let life = pace.announce().unwrap_or(HEARTBEAT + GRACE);
         let pause = pace.pause(&queued, true);
         assert!(pause + GRACE <= life);
@@ -89,6 +100,11 @@ mod tests {
     fn the_front_of_a_crowd_still_finds_a_dead_holder_at_once() {
         assert_eq!(pause(queued(0, 1000, 0), 0), LOOK);
         assert_eq!(pause(queued(1, 1000, 700), 0), Duration::from_millis(701));
+    }
+
+    #[test]
+    fn the_third_of_a_crowd_asks_as_usual() {
+        assert_eq!(pause(queued(2, 1000, 30_000), 0), HEARTBEAT);
     }
 
     #[test]

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use contract::error::Result;
-use redis_client::{Client, Endpoint, Keys, Token, Url};
+use redis_client::{Client, Endpoint, Keys, Token, Url, watchdog};
 
 use crate::reply::Notice;
 use crate::sweeper::Sweeper;
@@ -100,5 +100,12 @@ impl Server {
                 *news = news.take().max(Some(notice));
             }
         }
+    }
+}
+
+/// A sweeper would keep the connection open.
+impl Drop for Server {
+    fn drop(&mut self) {
+        self.sweepers.get_mut().iter().for_each(|sweeper| watchdog::forget(&**sweeper));
     }
 }

@@ -10,7 +10,7 @@ use redis_client::Token;
 const MOST_FROZEN: usize = 16;
 
 thread_local! {
-    /// The owner and the token of each hold.
+    /// The owner and the token of each request.
     static HELD: RefCell<BTreeSet<(Token, Token)>> = const { RefCell::new(BTreeSet::new()) };
     /// The generation, this thread's random number in it, and the count of its requests.
     static ORIGIN: Cell<Option<(u32, u64, u64)>> = const { Cell::new(None) };
@@ -49,16 +49,14 @@ pub fn frozen(owner: Token, nesting: Nesting) -> Option<Vec<u8>> {
     })
 }
 
-/// A request's owner and token, which `frozen` finds from `hold` until this is dropped.
+/// A request's owner and token, which `frozen` finds until this is dropped. A waiter counts,
+/// since it can be granted unseen.
 pub struct Listed(Token, Token);
 
 impl Listed {
     pub fn new(owner: Token, token: Token) -> Self {
+        HELD.with_borrow_mut(|held| held.insert((owner, token)));
         Self(owner, token)
-    }
-
-    pub fn hold(&self) {
-        HELD.with_borrow_mut(|held| held.insert((self.0, self.1)));
     }
 }
 

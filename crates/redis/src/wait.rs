@@ -9,7 +9,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use contract::backend::{Entry, Request, queue_full};
+use contract::backend::{Entry, Nesting, Request, queue_full};
 use contract::error::{Error, Result, fail};
 use contract::time::Deadline;
 use host::{Id, Slot};
@@ -41,7 +41,7 @@ pub struct Wait {
     arguments: Arguments,
     /// What the script stores of the request as it is.
     fields: Arguments,
-    listed: token::Listed,
+    _listed: token::Listed,
     may_queue: bool,
     /// A lease is not renewed, so its hand-off is confirmed before it counts.
     is_lease: bool,
@@ -80,7 +80,7 @@ impl Wait {
             arguments,
             fields,
             slot,
-            listed: token::Listed::new(token::of_owner(request.owner), hold.token),
+            _listed: token::Listed::new(token::of_owner(request.owner), hold.token),
             may_queue: request.queue,
             is_lease: keyspace.lease_owner.is_some(),
             margin: grant::usual_margin(hold.ttl),
@@ -88,7 +88,7 @@ impl Wait {
             lease_key: None,
             serial: 0,
             heartbeat: None,
-            pace: Pace::new(),
+            pace: Pace::new(request.nesting != Nesting::None),
             next_beat: Deadline::NEVER,
             next_test: Deadline::now(),
             outage: None,
@@ -129,6 +129,9 @@ impl Wait {
     }
 
     pub fn last_look(&mut self) -> Result<bool> {
+        if self.pace.is_slow() {
+            self.next_beat = Deadline::now();
+        }
         let is_granted = self.outage.is_none() && self.advance(Duration::ZERO);
         // Whatever its last call met, a request that has waited was not refused at once.
         self.outage.as_ref().map_or(Ok(is_granted), |error| Err(fail!(Unavailable, "{error}")))
@@ -287,7 +290,6 @@ impl Wait {
                 if self.leaves_cohort {
                     return false;
                 }
-                self.listed.hold();
                 self.hold.begin(grant);
             }
             None if age <= self.margin.min(ttl / 2) => {

@@ -18,14 +18,24 @@ const AT_LEAST_EVERY: u64 = 5000 * MILLISECOND;
 const SETTLED: u64 = 100 * MILLISECOND;
 /// From this many records on, a look is dear enough to be skipped while nobody ahead has died.
 const LARGE_TABLE: u64 = 1024;
+/// For how long, for each record. A look takes up to a two-thousandth of that.
+const SKIP_PER_RECORD: u64 = 100_000;
 
 pub(super) struct Pace {
     pub look_at: u64,
     since: u64,
     interval: u64,
-    /// Until then it only asks whether the `watched` members live.
+    /// Until then it only asks whether the `watched` members live, unless its gate has changed.
     skips_until: u64,
     watched: SmallVec<[u32; 3]>,
+    /// The blocked claim, and the [`front`] of its gate.
+    gate: (Id, [u32; 2]),
+}
+
+/// Changes with the first holder and the first waiter at the gate of `claim`.
+fn front(table: &Table, claim: Id) -> [u32; 2] {
+    let gate = table.map.gate_of(claim);
+    [table.map.read(&gate.word), table.map.read(&gate.waiters)]
 }
 
 impl Latched<'_> {
@@ -52,6 +62,7 @@ impl Pace {
             interval,
             skips_until: 0,
             watched: SmallVec::new(),
+            gate: Default::default(),
         }
     }
 
@@ -70,18 +81,26 @@ impl Pace {
 
         let records = u64::from(*latched.ids().end());
         let may_skip = is_settled && is_far_back && records >= LARGE_TABLE;
-        self.skips_until = if may_skip { now + records * MILLISECOND } else { 0 };
+        self.skips_until = if may_skip { now + records * SKIP_PER_RECORD } else { 0 };
         if may_skip {
             let lane = latched.own_lane(claim);
             let watched = latched.in_lane(&lane, state::WAITING).take(2).chain([blocker]);
             self.watched = watched.map(|id| latched.member_of(id)).collect();
+            self.gate = (claim, front(latched.table, claim));
         }
+    }
+
+    /// After a look that did not get the latch, and so may have missed what it was woken for.
+    pub fn look_again(&mut self) {
+        (self.look_at, self.skips_until) = (0, 0);
     }
 
     /// For a look that is due: whether it can be left out, in which case the next is planned.
     pub fn skips_look(&mut self, table: &Table) -> bool {
         let now = machine::now();
-        let skips = now < self.skips_until && self.watched.iter().all(|&it| table.seems_alive(it));
+        let skips = now < self.skips_until
+            && front(table, self.gate.0) == self.gate.1
+            && self.watched.iter().all(|&it| table.seems_alive(it));
         if skips {
             self.look_at = now + self.interval;
         }

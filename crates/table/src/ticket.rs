@@ -88,7 +88,10 @@ impl Ticket {
         let mut dead = None;
         loop {
             let latched = match table.latch(LATCH_TIMEOUT) {
-                Err(error) if error.kind() == Kind::Stalled => return Ok(false),
+                Err(error) if error.kind() == Kind::Stalled => {
+                    waiting.pace.look_again();
+                    return Ok(false);
+                }
                 other => other?,
             };
             if let Some(dead) = dead {

@@ -13,7 +13,7 @@ end
 -- Whether nothing is held or awaited that could overlap any of `claims`.
 local function are_alone(claims)
   for _, claim in ipairs(claims) do
-    if claim.wide or first(lane_of(claim.name)) then return false end
+    if claim.wide or not claim.name or first(lane_of(claim.name)) then return false end
     if claim.name:find(':', 2, true) and has_wide_claims() then return false end
   end
   return true

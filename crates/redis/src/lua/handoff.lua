@@ -32,7 +32,7 @@ end
 -- If nothing blocks `waiter`, hands it the lock, or tells it to come for it.
 local function offer(waiter)
   work.offers_left = work.offers_left - 1
-  if first_blocker(waiter, passes_none) then return false end
+  if first_blocker(waiter, passes_none) or work.is_overrun then return false end
   if has_declared_keys(waiter) and not foreign_claim(waiter) then hand_over(waiter) else wake(waiter) end
   return true
 end
@@ -49,64 +49,94 @@ local function wake_passers(lane)
   end)
 end
 
--- The waiter at which this call has run out of work. It is told to ask, and its call goes on.
+-- The waiter that is to go on where this call has run out of work. It is told to ask, and its call does.
 local successor
 
--- Stops at the first waiter that is sure to block the rest, so the cost of a release does not
--- grow with the queue.
-local function admit_lane(lane)
-  each(lane .. WAITERS, function(member)
+local function can_succeed(waiter)
+  return waiter.serial and waiter.channel ~= ''
+end
+
+-- For a call that cannot drop all the dead. It looks from the back, where those wait that came after them.
+local function last_living(lane)
+  local low, high = bounds(lane .. WAITERS)
+  for _, member in ipairs(read('ZREVRANGEBYLEX', high, low, 'LIMIT', 0, math.min(work.probes_left, 128))) do
+    work.probes_left = work.probes_left - 1
+    local waiter = load(token_of(member))
+    if can_succeed(waiter) and is_alive(waiter) then return waiter end
+  end
+end
+
+-- Offers the lock to the waiters of `step.lane` that come `step.after` a member, and notes there how far it has
+-- come. Stops at the first that is sure to block the rest, so the cost of a release does not grow with the queue.
+local function admit_lane(step)
+  each(step.lane .. WAITERS, function(member)
     local _, _, token, mode = parse(member)
-    local waiter = not successor and live(token)
-    if successor or work.is_overrun then return true end
+    local waiter = live(token)
     if not waiter or waiter.held then return false end
-    if work.offers_left <= 0 and waiter.serial and waiter.channel ~= '' then
+    if work.offers_left <= 0 and not work.is_overrun and can_succeed(waiter) then
       successor = waiter
       return true
     end
-    if offer(waiter) then return mode == EXCLUSIVE end
-    if mode == EXCLUSIVE or (#waiter.claims == 1 and not waiter.claims[1].wide) then
-      wake_passers(lane)
+    local is_admitted = not work.is_overrun and offer(waiter)
+    if work.is_overrun and not is_admitted then
+      successor = last_living(step.lane)
       return true
     end
-  end)
+    step.after = member
+    if is_admitted then return mode == EXCLUSIVE end
+    if mode == EXCLUSIVE or (#waiter.claims == 1 and not waiter.claims[1].wide) then
+      wake_passers(step.lane)
+      return true
+    end
+  end, step.after)
 end
 
--- Notes in the `claim` how far it has come. Waiters beyond thousands of holders find out for themselves.
-local function admit_beneath(claim)
-  local seen, left = {}, 4096
-  local function admit(member)
+-- The same for the lanes beneath the name `step.above`. Returns the step that is left of the last of them.
+-- Waiters beyond thousands of holders find out for themselves.
+local function admit_beneath(step)
+  local current, left = {}, 4096
+  each_beneath(step.above, function(member)
     local lane = member:sub(SIDE_AT, SIDE_AT) == WAITERS and member:sub(1, SIDE_AT - 1)
-    if lane and not seen[lane] then
-      seen[lane] = true
-      admit_lane(lane)
-      if successor then claim.after = lane end
+    if lane and lane ~= current.lane then
+      current, step.after = { lane = lane }, lane .. 'x'
+      admit_lane(current)
     end
     left = left - 1
-    return successor or work.is_overrun or left == 0
+    return successor or left == 0 or work.probes_left == 0
+  end, step.after, likely_waiters)
+  return successor and current
+end
+
+-- The steps for these freed claims, each once. Those that an earlier call has left are steps already.
+local function steps_for(claims)
+  local steps, seen = {}, {}
+  local function add(step)
+    local id = (step.lane or 'A' .. step.above) .. (step.after or '')
+    if not seen[id] then seen[id], steps[#steps + 1] = true, step end
   end
-  each_beneath(claim.name, admit, claim.after, likely_waiters)
+  for _, claim in ipairs(claims) do
+    add(claim.name and { lane = lane_of(claim.name) } or claim)
+    each_ancestor(claim.name or '', function(name) add({ lane = wide_lane_of(name) }) end)
+    if claim.wide then add({ above = claim.name }) end
+  end
+  return steps
 end
 
 local function admit_freed()
   local rest = {}
-  while #freed > 0 do
-    local batch, seen = freed, {}
+  while freed[1] do
+    local steps = steps_for(freed)
     freed = {}
-    for _, claim in ipairs(batch) do
-      if not seen[claim.name] and not successor then
-        seen[claim.name] = true
-        admit_lane(lane_of(claim.name))
-        each_ancestor(claim.name, function(name) admit_lane(wide_lane_of(name)) end)
-      end
-      if claim.wide and not successor then admit_beneath(claim) end
-      if successor then rest[#rest + 1] = { name = claim.name, wide = claim.wide, after = claim.after } end
+    for _, step in ipairs(steps) do
+      if not successor and step.lane then admit_lane(step) end
+      if not successor and step.above then rest[1] = admit_beneath(step) end
+      if successor then rest[#rest + 1] = step end
     end
   end
   if successor then
-    for _, claim in ipairs(successor.passes_on or {}) do rest[#rest + 1] = claim end
+    for _, step in ipairs(successor.passes_on or {}) do rest[#rest + 1] = step end
     erase(successor)
-    successor.passes_on = rest
+    successor.passes_on = steps_for(rest)
     save(successor)
     wake(successor)
     successor = nil

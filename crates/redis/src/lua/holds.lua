@@ -10,9 +10,9 @@ local TOMBSTONE_LIFE = 30000
 -- The tokens whose requests this call knows to be alive, or has dropped.
 local checked = {}
 -- What one call may do, so that none keeps Redis busy for long.
-local work = { drops_left = 128, offers_left = 48, is_overrun = false }
+local work = { drops_left = 128, offers_left = 48, probes_left = 256, is_overrun = false }
 
--- The claims that ended in this call, whose waiters are yet to be admitted.
+-- The claims that ended in this call, whose waiters are yet to be admitted, and the steps that it has taken up.
 local freed = {}
 -- The holders that this call found dead, each as a name and a process.
 local recovered = {}
@@ -36,7 +36,7 @@ end
 
 -- Goes on admitting where the call that noted this in `request` ran out of work.
 local function take_up(request)
-  for _, claim in ipairs(request.passes_on or {}) do freed[#freed + 1] = claim end
+  for _, step in ipairs(request.passes_on or {}) do freed[#freed + 1] = step end
   request.passes_on = nil
 end
 

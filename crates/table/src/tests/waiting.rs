@@ -395,6 +395,34 @@ fn in_a_large_table_a_waiter_far_back_takes_the_latch_only_once_somebody_ahead_h
 }
 
 #[test]
+fn in_a_large_table_a_waiter_far_back_looks_once_the_lock_has_gone_to_the_dead() {
+    let (_directory, bench, [doomed, last, other]) = large_table();
+    let _many = hold_many(&other, 2000);
+    let mut ahead = [hold(&other, "a"), queue(&other, "a", true), queue(&other, "a", true)];
+    let dead = [(); 3].map(|()| queue(&doomed, "a", true));
+    let mut waiter = queue(&last, "a", true);
+    bench.pass(100 * MILLISECOND);
+    assert!(!poll(&mut waiter));
+    drop(dead);
+    vanish(&doomed);
+    ahead.iter_mut().for_each(|ticket| ticket.leave().unwrap());
+    assert!(waiter.wait(Duration::MAX).unwrap());
+}
+
+#[test]
+fn a_waiter_that_is_woken_while_the_latch_is_stalled_looks_again_at_once() {
+    let (_directory, bench, [holder, sleeper]) = members();
+    let (mut held, mut waiter) = (hold(&holder, "a"), queue(&sleeper, "a", false));
+    held.leave().unwrap();
+    let latched = holder.latch(LATCH_TIMEOUT).unwrap();
+    let start = bench.clock.get();
+    assert!(!poll(&mut waiter));
+    bench.clock.set(start);
+    drop(latched);
+    assert!(poll(&mut waiter));
+}
+
+#[test]
 fn a_dead_holder_of_one_among_many_permits_is_found() {
     let (_directory, _, [doomed, last, one, other]) = large_table();
     let _held = Vec::from_iter((0..99).map(|at| hold([&one, &other][at % 2], "a/100")));
