@@ -182,6 +182,18 @@ final class CheckersTest extends TortureCase
     }
 
     /**
+     * @testWith ["AdmitsEveryone", "/Overlap|Fence/"]
+     *           ["LosesLocks", "/LockLostException/"]
+     */
+    public function testSoakOfSeveralHostsCatchesALockThat($flaw, $pattern)
+    {
+        self::needsLedger();
+        self::needsReleasedBuild();
+        $flaw = constant(Flaw::class . "::$flaw");
+        self::assertCatches($pattern, fn () => new Hosts\Soak(1, 10_000, $flaw));
+    }
+
+    /**
      * @testWith ["AdmitsEveryone", "/\\[violation] Overlap/"]
      *           ["StaysHeld", "/^Stuck/"]
      *           ["Leaks", "/^Growth/"]

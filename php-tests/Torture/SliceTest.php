@@ -28,6 +28,20 @@ final class SliceTest extends TortureCase
         self::assertWithstands(fn () => new Soak(1, 500_000), $happened);
     }
 
+    public function testSoakOfSeveralHosts()
+    {
+        self::needsLedger();
+        self::needsReleasedBuild();
+        self::assertWithstands(fn () => new Hosts\Soak(1, 10_000), Hosts\Soak::EVENTS);
+    }
+
+    public function testCohortsUnderANemesis()
+    {
+        self::needsReleasedBuild();
+        $plans = ['Sentinel' => [Nemesis\Nemesis::IN_COHORTS]];
+        self::assertWithstands(fn () => new Campaign($plans, 1), ['Sentinel: faults in a cohort']);
+    }
+
     public function testFpm()
     {
         self::needsFpm();

@@ -2,6 +2,7 @@
 
 namespace BatonTests\Torture;
 
+use BatonTests\Support\Build;
 use BatonTests\Support\Fpm;
 use BatonTests\Support\TestCase;
 
@@ -17,6 +18,11 @@ abstract class TortureCase extends TestCase
     {
         self::needsPcntl();
         self::needsLedger();
+    }
+
+    protected static function needsReleasedBuild()
+    {
+        self::needs(is_file(Build::Released->extension()), 'the released extension, which scripts/test builds');
     }
 
     protected static function needsFpm()

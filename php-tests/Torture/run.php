@@ -10,6 +10,7 @@ require __DIR__ . '/../bootstrap.php';
 try {
     $figures = match ($part) {
         'soak' => (new Soak\Soak($seed, 1_000_000 * $percent))->run(),
+        'hosts' => (new Hosts\Soak($seed, 10_000 * $percent))->run(),
         'fpm' => (new Fpm\Siege($seed, 2000 * $percent))->run(),
         'nemesis' => Nemesis\Campaign::full($seed, $percent)->run(),
     };
@@ -24,8 +25,9 @@ foreach ($figures as $what => $figure) {
 // A run in which a fault never happened shows nothing about it.
 $required = match ($part) {
     'soak' => [...array_keys(Soak\Worker::MODES), ...Soak\Keeper::EVENTS, 'timeouts', 'forks'],
+    'hosts' => Hosts\Soak::EVENTS,
     'fpm' => ['workers terminated', 'reloads', 'ended by ' . Fpm\Request::SPIN],
-    'nemesis' => preg_grep('/(?<!Proxy): promotions$|: overlaps$/', array_keys($figures)),
+    'nemesis' => preg_grep('/(?<!Proxy): promotions$|: (overlaps|faults in a cohort)$/', array_keys($figures)),
 };
 if ($missing = array_diff($required, array_keys(array_filter($figures)))) {
     fwrite(STDERR, 'The run had none of: ' . implode(', ', $missing) . "\n");

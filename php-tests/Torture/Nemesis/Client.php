@@ -39,15 +39,22 @@ final class Client
         while (($order = hear()) !== 'stop') {
             $order === 'rest' && say();
             while ($order !== 'rest' && !self::hasOrder(0)) {
-                $order === 'hurry' ? $this->hurry() : $this->dwell($order);
+                match ($order) {
+                    'hurry' => $this->hurry(),
+                    'crowd' => $this->section(self::SHORT_TTL, mt_rand(0, 3_000) / 1e6, 30, self::NAMES[0], true),
+                    default => $this->dwell($order),
+                };
             }
         }
     }
 
+    /** For a second at a time most want the same name, so that cohorts form. */
     private function hurry()
     {
+        $name = mt_rand(0, 2) ? self::NAMES[time() % count(self::NAMES)] : null;
         $hold = mt_rand(0, mt_rand(0, 299) ? 5_000 : 3_000_000) / 1e6;
-        $this->section(mt_rand(0, 1) ? self::SHORT_TTL : self::LONG_TTL, $hold, [0.0, 0.05, 3.0, 3.0][mt_rand(0, 3)]);
+        $ttl = mt_rand(0, 1) ? self::SHORT_TTL : self::LONG_TTL;
+        $this->section($ttl, $hold, [0.0, 0.05, 3.0, 3.0][mt_rand(0, 3)], $name);
     }
 
     /** Half of the holds need renewals, and so does a process's first. The rest keep the queues moving. */
@@ -57,11 +64,11 @@ final class Client
         $this->section($ttl, $hold, 2 * $ttl);
     }
 
-    private function section(float $ttl, float $hold, float $timeout)
+    private function section(float $ttl, float $hold, float $timeout, ?string $name = null, ?bool $writes = null)
     {
-        [$section, $name] = [getmypid() . ".$this->sections", self::NAMES[array_rand(self::NAMES)]];
+        [$section, $name] = [getmypid() . ".$this->sections", $name ?? self::NAMES[array_rand(self::NAMES)]];
         $lock = new RedisMutex($this->url, $name, ttl: $ttl, prefix: '');
-        $writes = mt_rand(0, 3) > 0;
+        $writes ??= mt_rand(0, 3) > 0;
         $lock = $writes ? $lock : $lock->shared();
         $asked = now();
         $code = function (Guard $guard) use ($section, $name, $writes, $ttl, $asked, $hold) {

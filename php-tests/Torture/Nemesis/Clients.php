@@ -2,13 +2,17 @@
 
 namespace BatonTests\Torture\Nemesis;
 
+use BatonTests\Support\Build;
 use BatonTests\Support\Process;
+use BatonTests\Support\Redis;
+use BatonTests\Torture\Cohorts;
 use BatonTests\Torture\Flaw;
 use BatonTests\Torture\Violation;
 
 use function BatonTests\Support\now;
+use function BatonTests\Support\scratch;
 
-/** The Client processes of one nemesis. */
+/** The Client processes of one nemesis, on two hosts. */
 final class Clients
 {
     public const RECOVERY = 60;
@@ -17,12 +21,14 @@ final class Clients
 
     /** By process ID. */
     private array $processes = [];
-    /** 'hurry', or the TTL to dwell with. */
+    private array $tables;
+    /** 'hurry', 'crowd', or the TTL to dwell with. */
     private string|float $pace = 'hurry';
 
     public function __construct(private readonly string $url, private readonly Store $store, private ?Flaw $flaw)
     {
-        array_map($this->start(...), range(1, self::COUNT));
+        $this->tables = [scratch() . '/table', scratch() . '/table'];
+        $this->startAll();
     }
 
     /** From here on, short holds with either TTL. Every earlier section has its verdict. */
@@ -42,15 +48,45 @@ final class Clients
     {
         $this->dismiss();
         $this->pace = $ttl;
-        array_map($this->start(...), range(1, self::COUNT));
+        $this->startAll();
     }
 
     /** One more, until the next dwellAfresh(). */
-    public function start()
+    public function start(Build $build = Build::Current)
     {
         [$url, $store, $seed, $flaw] = [$this->url, $this->store->address, mt_rand(), $this->flaw];
-        $client = Process::php(fn () => (new Client($url, $store, $seed, $flaw))->run());
+        $ini = ['baton.table' => ($this->tables = array_reverse($this->tables))[0]];
+        $client = Process::php(fn () => (new Client($url, $store, $seed, $flaw))->run(), $ini, $build->wrapper());
         $this->processes[$client->pid] = $client->tell($this->pace);
+    }
+
+    /**
+     * All want the first name, and so do two released workers, while members of cohorts are killed and paused,
+     * some for longer than their TTL. Returns how many were.
+     */
+    public function harmCohorts(Redis $primary, Judge $judge): int
+    {
+        $this->setPace('crowd');
+        array_map($this->start(...), [Build::Released, Build::Released]);
+        foreach ($harms = ['kill', 0.005, 0.02, 'kill', 0.2, 2 * Client::SHORT_TTL, 'kill', 0.015] as $harm) {
+            $since = null;
+            $member = self::await(function () use ($primary, &$since) {
+                $since = now();
+                return Cohorts::stopMember($primary, $this->processes);
+            }, 'no cohort forms');
+            if ($harm === 'kill') {
+                $this->replace($member);
+                continue;
+            }
+            usleep((int) ($harm * 1e6));
+            $member->signal(Process::CONTINUE);
+            $judge->paused([$member->pid], $since, now());
+        }
+        // A released worker would lose locks to the other faults.
+        $this->dismiss();
+        $this->pace = 'hurry';
+        $this->startAll();
+        return count($harms);
     }
 
     /** Until another has entered beside one of them, which takes their TTL. */
@@ -71,10 +107,7 @@ final class Clients
 
     public function killHolder()
     {
-        $holder = current($this->holders());
-        $holder->kill();
-        unset($this->processes[$holder->pid]);
-        $this->start();
+        $this->replace(current($this->holders()));
     }
 
     /** Returns the name of a long hold, as soon as there is one. With $isNext, one that has yet to begin. */
@@ -106,6 +139,18 @@ final class Clients
         foreach (array_splice($this->processes, 0) as $client) {
             $client->wait() === 0 || throw new Violation('A client failed: ' . $client->log());
         }
+    }
+
+    private function startAll()
+    {
+        array_map(fn () => $this->start(), range(1, self::COUNT));
+    }
+
+    private function replace(Process $client)
+    {
+        $client->kill();
+        unset($this->processes[$client->pid]);
+        $this->start();
     }
 
     private function setPace(string|float $pace)

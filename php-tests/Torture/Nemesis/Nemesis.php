@@ -18,7 +18,9 @@ final class Nemesis
     public const FAULTS = [
         'crash of a primary', 'planned failover', 'empty restart of a primary', 'restart of a replica',
         'resharding, or restart of a Sentinel', 'closed connections', 'paused holders', 'killed holder',
+        self::IN_COHORTS,
     ];
+    public const IN_COHORTS = 'kills and pauses in cohorts';
     public const PARTITIONS = ['primary cut from clients', 'replies lost'];
     /** A primary goes on believing that it is one. Only `?replicas=1` promises to withstand these. */
     public const SPLIT_BRAINS = ['paused primary', 'primary cut from servers', 'primary cut from all'];
@@ -29,6 +31,7 @@ final class Nemesis
     private readonly Clients $clients;
     private readonly Judge $judge;
     private int $promotions = 0;
+    private int $inCohorts = 0;
 
     /** @param list<string> $faults In order, also those of a Strain. For a partition, run it through Network::WRAPPER. */
     public function __construct(
@@ -71,7 +74,10 @@ final class Nemesis
         $this->clients->dismiss();
         $this->judgeLosses();
         $this->servers->areEmptyWithin(Clients::RECOVERY) || throw new Violation('Growth: keys stay behind');
-        return ['faults' => count($this->faults), 'promotions' => $this->promotions] + $this->store->figures();
+        return [
+            'faults' => count($this->faults), 'promotions' => $this->promotions,
+            'faults in a cohort' => $this->inCohorts,
+        ] + $this->store->figures();
     }
 
     private function judgeLosses()
@@ -97,6 +103,8 @@ final class Nemesis
             'closed connections' => $this->closeConnections($primary),
             'paused holders' => $this->clients->pauseHolders($this->judge),
             'killed holder' => $this->clients->killHolder(),
+            self::IN_COHORTS
+                => $this->inCohorts += $this->clients->harmCohorts($this->servers->primaryOf('a'), $this->judge),
             'primary cut from clients' => $this->partition($names, fn () => $this->network->cutFromClients($primary)),
             'replies lost' => $this->partition($names, fn () => $this->network->loseReplies($primary)),
             default => $this->failOver($fault, $primary, $names),
