@@ -8,12 +8,32 @@ use BatonTests\Bridges\Support\App;
 use BatonTests\Bridges\Support\LaravelApp;
 use BatonTests\Bridges\Support\ThinkApp;
 use BatonTests\Support\MariaDb;
+use BatonTests\Support\Redis;
 
 /** What the frameworks' bridges cost, in the example shops. */
 final class Bridges
 {
-    public function __construct(private readonly Report $report)
+    public function __construct(
+        private readonly Measure $measure,
+        private readonly Report $report,
+    ) {
+    }
+
+    public function laravelOnRedis(): void
     {
+        [$measure, $redis] = [$this->measure, Redis::shared()];
+        $app = (new LaravelApp())->useRedis($redis);
+        $ways = Contender::each($redis->port, 'Laravel', 'Laravel on Baton');
+        $this->report->table(
+            __FUNCTION__,
+            'Laravel on Redis, a new lock each time: alone, and 16 processes with 200 µs hold and 0 to 6 ms pause',
+            ['Uncontended' => 'ns', ...Outcome::COLUMNS],
+            [
+                'Baton::lock()' => $app->run(fn () => $measure->aloneAndBusy(new Contender('Baton::lock()'))),
+                'Cache::lock()' => $measure->aloneAndBusy($ways[0]),
+                'Cache::lock() on Baton' => $measure->aloneAndBusy($ways[1]),
+            ],
+        );
     }
 
     public function bridges(): void

@@ -5,6 +5,8 @@ declare(strict_types=1);
 namespace BatonBench;
 
 use Baton\FlockMutex;
+use Baton\Laravel\Baton;
+use Baton\Lock;
 use Baton\Locks;
 use Baton\Mutex;
 use Baton\RedisMutex;
@@ -18,13 +20,21 @@ final class Contender
     /**
      * @param int $port Of the Redis; 0 for a local lock.
      * @param string $url Baton's way to that Redis, if not the plain one.
+     * @param int $hosts How many lock tables its processes are spread over.
      */
     public function __construct(
         public readonly string $label,
         private readonly int $port = 0,
         private readonly string $url = '',
         private readonly string $name = 'goods:1',
+        public readonly int $hosts = 1,
     ) {
+    }
+
+    /** @return list<self> A RedisMutex for each number of hosts. */
+    public static function onHosts(int $port, int ...$counts): array
+    {
+        return array_map(static fn (int $it): self => new self("RedisMutex, $it hosts", $port, hosts: $it), $counts);
     }
 
     /** @return list<self> */
@@ -81,7 +91,9 @@ final class Contender
             $this->label === 'Mutex, fair' => (new Mutex($this->name, fair: true))->synchronized(...),
             $this->label === 'FlockMutex' => (new FlockMutex($path))->synchronized(...),
             $this->label === 'FlockMutex, stream' => (new FlockMutex(fopen($path, 'c')))->synchronized(...),
-            $this->label === 'Baton\Locks' => (new Locks())->lock($this->name)->synchronized(...),
+            $this->label === 'Baton\Locks' => $this->eachTime((new Locks())->lock(...)),
+            $this->label === 'Baton::lock()' => $this->eachTime(static fn (string $name): Lock => Baton::lock($name)),
+            $this->label === 'RedisMutex, fair' => (new RedisMutex($url, $this->name, fair: true))->synchronized(...),
             $this->label === 'Symfony on Baton' => Peers::symfony(new \Baton\Symfony\BatonStore(), $this->name),
             $this->label === 'Laravel on Baton' => Peers::laravel($this->port, $this->name, bridged: true),
             $this->label === 'Swoole' => Peers::swoole(),
@@ -89,5 +101,10 @@ final class Contender
             $this->port === 0 && in_array($this->label, self::LOCAL_PEERS, true) => Peers::local($this->label, $path),
             default => Peers::redis($this->label, $this->port, $this->name),
         };
+    }
+
+    private function eachTime(Closure $make): Closure
+    {
+        return fn (callable $code): mixed => $make($this->name)->synchronized($code);
     }
 }

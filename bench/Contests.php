@@ -6,15 +6,10 @@ namespace BatonBench;
 
 use Baton\Mutex;
 use BatonTests\Support\Fpm;
-use BatonTests\Support\Proxy;
-use BatonTests\Support\Redis;
 
-/** Baton beside its peers, on the same work. Each public method is a section. */
+/** The locks of one host beside their peers, on the same work. Each public method is a section. */
 final class Contests
 {
-    private const REDIS = ['RedisMutex', 'php-lock', 'Symfony', 'Laravel', 'SET NX, 1 ms'];
-    private const BUSY = ['Turns' => '/s', 'p99 wait' => 'ns', 'Longest wait' => 'ns'];
-
     public function __construct(
         private readonly Measure $measure,
         private readonly Report $report,
@@ -93,64 +88,13 @@ final class Contests
         $this->busyTable(__FUNCTION__, 'Under FPM, with timeouts', $contenders, underFpm: true);
     }
 
-    public function busyOnRedis(): void
-    {
-        $this->busyTable(__FUNCTION__, 'On Redis', Contender::each(Redis::shared()->port, ...self::REDIS));
-    }
-
-    public function busyOnDistantRedis(): void
-    {
-        $proxy = new Proxy(Redis::shared());
-        $proxy->fail(delay: 0.001);
-        $this->busyTable(__FUNCTION__, 'On a Redis 1 ms away', Contender::each($proxy->port, ...self::REDIS));
-    }
-
     /** @param list<Contender> $contenders */
     private function busyTable(string $section, string $where, array $contenders, bool $underFpm = false): void
     {
         $load = new Load(16, 4 * $this->measure->scale, hold: 200, pause: 6000);
         $run = $underFpm ? $this->measure->contendedUnderFpm(...) : $this->measure->contended(...);
-        $rows = self::rows($contenders, static function (Contender $contender) use ($run, $load): array {
-            $outcome = $run($contender, $load);
-            return [$outcome->perSecond, $outcome->p99Wait, $outcome->longestWait];
-        });
-        $this->report->table($section, "$where: 16 processes, 200 µs hold, 0 to 6 ms pause", self::BUSY, $rows);
-    }
-
-    public function buyers(): void
-    {
-        $contenders = Contender::each(Redis::shared()->port, ...self::REDIS, ...['Laravel on Baton']);
-        $rows = self::rows($contenders, fn (Contender $contender): array => [$this->measure->median(
-            $contender->label === 'Laravel' ? 1 : 5,
-            fn (): float => $this->measure->contended($contender, new Load(50, 0, hold: 1000))->time,
-        )]);
-        $this->report->table(
-            __FUNCTION__,
-            'On Redis: 50 buyers at once, 1 ms hold',
-            ['Until all are served' => 'ns'],
-            $rows,
-        );
-    }
-
-    public function uncontendedOnRedis(): void
-    {
-        $redis = Redis::shared();
-        $used = static fn (): array => [
-            ( $redis->info('used_cpu_user') + $redis->info('used_cpu_sys') ) * 1e9,
-            (int) $redis->info('total_commands_processed'),
-        ];
-        $contenders = Contender::each($redis->port, ...self::REDIS, ...['Laravel on Baton']);
-        $rows = self::rows($contenders, function (Contender $contender) use ($used): array {
-            $time = $this->measure->alone($synchronized = $contender->synchronizer());
-            [$before, $count] = [$used(), (int) ( 5000 * $this->measure->scale )];
-            array_map(static fn (): mixed => $synchronized('time'), range(1, $count));
-            return [
-                $time,
-                ...array_map(static fn (float $now, float $then): float => ( $now - $then ) / $count, $used(), $before),
-            ];
-        });
-        $columns = ['Time' => 'ns', "Redis's CPU" => 'ns', 'Commands, with those in scripts' => ''];
-        $this->report->table(__FUNCTION__, 'On Redis: one process, an empty closure', $columns, $rows);
+        $rows = self::rows($contenders, static fn (Contender $it): array => $run($it, $load)->columns());
+        $this->report->table($section, "$where: 16 processes, 200 µs hold, 0 to 6 ms pause", Outcome::COLUMNS, $rows);
     }
 
     /** @param list<Contender> $contenders */

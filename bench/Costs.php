@@ -251,13 +251,9 @@ final class Costs
             'under volatile-lru' => $cache->url(),
             'by host name' => 'redis://localhost:' . Redis::shared()->port,
         ];
-        $measure = function (string $url): array {
-            $contender = new Contender('RedisMutex', url: $url);
-            $busy = $this->measure->contended($contender, new Load(16, 2 * $this->measure->scale, 200, 6000));
-            return [$this->measure->alone($contender->synchronizer()), $busy->perSecond, $busy->p99Wait];
-        };
-        $columns = ['Uncontended' => 'ns', 'Turns of 16 processes' => '/s', 'Their p99 wait' => 'ns'];
-        $this->report->table(__FUNCTION__, 'Ways to reach Redis', $columns, array_map($measure, $urls));
+        $measure = fn (string $url): array => $this->measure->aloneAndBusy(new Contender('RedisMutex', url: $url));
+        $columns = ['Uncontended' => 'ns', ...Outcome::COLUMNS];
+        $this->report->table(__FUNCTION__, 'Ways to reach Redis: alone, and 16 processes', $columns, array_map($measure, $urls));
     }
 
     /**

@@ -41,4 +41,20 @@ final class Load
         }
         return new Turns($count, $start, $asked, $waits, $longest);
     }
+
+    /** One turn, as a request takes it. */
+    public function once(): self
+    {
+        return new self(1, 0, $this->hold);
+    }
+
+    /** As run(), where $request takes a turn elsewhere and returns its wait. */
+    public function send(Closure $request): Turns
+    {
+        for ($start = hrtime(true), $waits = []; hrtime(true) < $start + $this->seconds * 1e9;) {
+            $waits[] = $request();
+            usleep(random_int(0, $this->pause));
+        }
+        return new Turns(count($waits), $start, hrtime(true), $waits, max($waits));
+    }
 }

@@ -5,10 +5,13 @@ declare(strict_types=1);
 namespace BatonBench;
 
 use BatonTests\Support\Fpm;
+use BatonTests\Support\Process;
 use BatonTests\Support\Script;
 use Closure;
 
 use function BatonExamples\inParallel;
+use function BatonTests\Support\hear;
+use function BatonTests\Support\say;
 
 /** The ways of timing. Each contended one also counts under the lock, and fails if the count is off. */
 final class Measure
@@ -55,19 +58,44 @@ final class Measure
 
     public function contended(Contender $contender, Load $load): Outcome
     {
+        $counter = new Counter();
+        if ($contender->hosts === 1) {
+            return new Outcome($contender, self::onThisHost($contender, $load, $counter), $counter);
+        }
+        [$hosts, $start] = [[], microtime(true) + 0.5 + 0.05 * $contender->hosts];
+        foreach (range(1, $contender->hosts) as $host) {
+            $code = fn () => say(Measure::onThisHost($contender, $load, $counter, $start)) ?? hear();
+            $hosts[] = Process::php($code, ['baton.table' => getenv('BATON_SHM') . "/host-$host"]);
+        }
+        $turns = array_map(static fn (Process $host): array => $host->next(), $hosts);
+        return new Outcome($contender, array_merge(...$turns), $counter);
+    }
+
+    /** @return list<Turns> */
+    public static function onThisHost(Contender $contender, Load $load, Counter $counter, ?float $start = null): array
+    {
+        require_once __DIR__ . '/../examples/support/parallel.php';
         // Swoole's lock must exist before the fork.
         $inherited = $contender->label === 'Swoole' ? $contender->synchronizer() : null;
-        $counter = new Counter();
-        $turns = inParallel($load->processes, static function () use (
-            $contender,
-            $inherited,
-            $load,
-            $counter,
-        ): Closure {
+        $prepare = static function () use ($contender, $inherited, $load, $counter, $start): Closure {
             $synchronized = $inherited ?? $contender->synchronizer();
             $synchronized('time');
-            return static fn (): Turns => $load->run($synchronized, $counter);
-        });
+            return static function () use ($load, $synchronized, $counter, $start): Turns {
+                $start && time_sleep_until($start);
+                return $load->run($synchronized, $counter);
+            };
+        };
+        return inParallel(intdiv($load->processes, $contender->hosts), $prepare);
+    }
+
+    /** Each turn is a request to FPM, which makes its own lock. */
+    public function contendedByRequests(Contender $contender, Load $load): Outcome
+    {
+        [$counter, $once] = [new Counter(), $load->once()];
+        $fpm = new Fpm($load->processes, ini: ['opcache.file_update_protection' => 0]);
+        $script = Script::write(fn () => $once->run($contender->synchronizer(), $counter)->longestWait, 'echo %s;');
+        $request = static fn (): int => (int) $fpm->finish($fpm->start($script))[1];
+        $turns = inParallel($load->processes, static fn (): Closure => static fn (): Turns => $load->send($request));
         return new Outcome($contender, $turns, $counter);
     }
 
@@ -85,10 +113,27 @@ final class Measure
         return new Outcome($contender, $turns, $counter);
     }
 
+    /** @return list<float> The time alone, and the Outcome's columns for 16 processes. */
+    public function aloneAndBusy(Contender $contender): array
+    {
+        $busy = $this->contended($contender, new Load(16, 4 * $this->scale, 200, 6000));
+        return [$this->alone($contender->synchronizer()), ...$busy->columns()];
+    }
+
     /** The median of what $measure returns in several runs. */
     public function median(int $runs, Closure $measure): float
     {
         return self::quantile(array_map($measure, range(1, max(1, (int) ( $runs * $this->scale )))), 0.5);
+    }
+
+    /**
+     * @param list<list<float>> $runs
+     * @return list<float> The median of each column.
+     */
+    public static function medians(array $runs): array
+    {
+        $median = static fn (int $at): float => self::quantile(array_column($runs, $at), 0.5);
+        return array_map($median, array_keys($runs[0]));
     }
 
     /** @param list<int|float> $values */

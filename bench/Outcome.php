@@ -7,6 +7,8 @@ namespace BatonBench;
 /** The figures of one contended run. Times are nanoseconds. */
 final class Outcome
 {
+    public const COLUMNS = ['Turns' => '/s', 'p99 wait' => 'ns', 'Longest wait' => 'ns'];
+
     public readonly int $turns;
     public readonly float $time;
     public readonly float $perSecond;
@@ -25,5 +27,11 @@ final class Outcome
         $this->perSecond = $this->turns / $this->time * 1e9;
         $this->p99Wait = Measure::quantile(array_merge(...array_column($processes, 'waits')) ?: [0], 0.99);
         $this->longestWait = max(array_column($processes, 'longestWait'));
+    }
+
+    /** @return list<float> */
+    public function columns(): array
+    {
+        return [$this->perSecond, $this->p99Wait, $this->longestWait];
     }
 }

@@ -23,7 +23,7 @@ final class Peers
     {
         self::load();
         $redis = new \Redis();
-        $redis->connect('127.0.0.1', $port);
+        PHP_SAPI === 'cli' ? $redis->connect('127.0.0.1', $port) : $redis->pconnect('127.0.0.1', $port);
         return match ($peer) {
             'php-lock' => ( new \malkusch\lock\mutex\PHPRedisMutex([$redis], $name, self::SECONDS) )->synchronized(...),
             'Symfony' => self::symfony(new \Symfony\Component\Lock\Store\RedisStore($redis), $name),

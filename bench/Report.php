@@ -13,7 +13,7 @@ final class Report
     public array $figures = [];
 
     /**
-     * @param array<string, string> $columns Each title with its unit: `ns`, `/s`, `bytes` or ``.
+     * @param array<string, string> $columns Each title with its unit: `ns`, `/s`, `bytes`, `%` or ``.
      * @param iterable<string, array<int|float|null>> $rows
      */
     public function table(string $section, string $title, array $columns, iterable $rows): void
@@ -44,6 +44,6 @@ final class Report
         $value /= 1000 ** $step;
         $rounded = round($value, 2 - (int) floor(log10(max(1, $value))));
         $digits = number_format($rounded, $value < 10 ? 1 : 0);
-        return $unit === '/s' ? "$digits/s" : trim("$digits $steps[$step]");
+        return in_array($unit, ['/s', '%'], true) ? "$digits$unit" : trim("$digits $steps[$step]");
     }
 }

@@ -10,7 +10,8 @@ require __DIR__ . '/../examples/support/parallel.php';
 $options = getopt('', ['publish', 'quick'], $firstSection);
 $wanted = array_slice($argv, $firstSection);
 [$measure, $report, $sections] = [new Measure(isset($options['quick']) ? 0.05 : 1.0), new Report(), []];
-foreach ([new Contests($measure, $report), new Costs($measure, $report), new Bridges($report)] as $group) {
+foreach ([Contests::class, RedisContests::class, Costs::class, Crowds::class, Bridges::class] as $class) {
+    $group = new $class($measure, $report);
     foreach (array_diff(get_class_methods($group), ['__construct']) as $name) {
         $sections[$name] = [$group, $name];
     }
@@ -41,11 +42,12 @@ if (isset($options['publish'])) {
         static fn (array $row): float => $row[$column],
         $rows ? array_intersect_key($report->figures[$section], array_flip($rows)) : $report->figures[$section],
     );
+    $onRedis = ['RedisMutex', 'php-lock', 'Symfony', 'Laravel', 'SET NX, 1 ms'];
     $local = ['Mutex', 'flock()', 'sysvsem', 'php-lock', 'Symfony'];
     file_put_contents(__DIR__ . '/../docs/benchmarks.svg', (new Chart())
         ->panel('One host, uncontended: time per lock', 'ns', $bars('uncontended', 'CLI', ...$local))
         ->panel('One host, 8 processes: turns', '/s', $bars('hammered', 'Turns', ...$local))
-        ->panel('Redis, 16 processes: turns', '/s', $bars('busyOnRedis', 'Turns'))
-        ->panel('Redis, 16 processes: p99 wait', 'ns', $bars('busyOnRedis', 'p99 wait'))
+        ->panel('Redis 1 ms away, 16 processes: turns', '/s', $bars('busyOnDistantRedis', 'Turns', ...$onRedis))
+        ->panel('The same: p99 wait', 'ns', $bars('busyOnDistantRedis', 'p99 wait', ...$onRedis))
         ->svg());
 }
