@@ -253,7 +253,8 @@ final class Costs
         ];
         $measure = fn (string $url): array => $this->measure->aloneAndBusy(new Contender('RedisMutex', url: $url));
         $columns = ['Uncontended' => 'ns', ...Outcome::COLUMNS];
-        $this->report->table(__FUNCTION__, 'Ways to reach Redis: alone, and 16 processes', $columns, array_map($measure, $urls));
+        $title = 'Ways to reach Redis: alone, and 16 processes';
+        $this->report->table(__FUNCTION__, $title, $columns, array_map($measure, $urls));
     }
 
     /**

@@ -25,15 +25,11 @@ final class Crowd
     }
 
     /** One process takes $count locks. A `%d` in $name numbers them. */
-    public function holding(int $count, string $name, int $permits = 1): self
+    public function holding(int $count, string $name): self
     {
         $at = $this->at;
-        $this->parents[] = $holder = Process::php(function () use ($at, $count, $name, $permits) {
-            // In Fibers, since one owner would re-enter its permit.
-            foreach (range(1, $count) as $number) {
-                $lock = $at->lock(sprintf($name, $number), permits: $permits);
-                $guards[] = $permits > 1 ? \BatonTests\Support\asStranger($lock->acquire(...)) : $lock->acquire();
-            }
+        $this->parents[] = $holder = Process::php(function () use ($at, $count, $name) {
+            $guards = array_map(fn ($number) => $at->lock(sprintf($name, $number))->acquire(), range(1, $count));
             say();
             hear();
         });
@@ -41,8 +37,22 @@ final class Crowd
         return $this;
     }
 
+    /** A process for each of the permits takes one. */
+    public function holdingAll(int $permits, string $name): self
+    {
+        $this->fork($permits, $name, $permits, false, false);
+        return $this;
+    }
+
     /** $count processes wait, if $nested while each holds a lock of its own. */
     public function waiting(int $count, string $name, int $permits = 1, bool $wide = false, bool $nested = false): self
+    {
+        array_push($this->waiters, ...$this->fork($count, $name, $permits, $wide, $nested));
+        return $this;
+    }
+
+    /** @return list<int> */
+    private function fork(int $count, string $name, int $permits, bool $wide, bool $nested): array
     {
         $at = $this->at;
         $this->parents[] = $parent = Process::php(function () use ($at, $count, $name, $permits, $wide, $nested) {
@@ -50,7 +60,7 @@ final class Crowd
                 if (!$pids[] = pcntl_fork()) {
                     $own = $nested ? $at->lock('own:' . count($pids))->acquire() : null;
                     $lock = $at->lock(sprintf($name, count($pids)), permits: $permits);
-                    ($wide ? $lock->wide() : $lock)->synchronized('time', Crowd::TIMEOUT);
+                    ($wide ? $lock->wide() : $lock)->synchronized(fn () => sleep(Crowd::TIMEOUT), Crowd::TIMEOUT);
                     exit;
                 }
             }
@@ -59,8 +69,7 @@ final class Crowd
             hear();
             array_map(fn ($pid) => posix_kill($pid, SIGKILL) && pcntl_waitpid($pid, $status), $pids);
         });
-        array_push($this->waiters, ...$parent->next(self::TIMEOUT));
-        return $this;
+        return $parent->next(self::TIMEOUT);
     }
 
     /** The nanoseconds that the waiters have run for. Fails if one has stopped waiting. */

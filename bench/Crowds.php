@@ -54,12 +54,14 @@ final class Crowds
             '3,000 wait for one name' => static fn (Crowd $it): Crowd => $it->holding(1, 'a')->waiting($n(3000), 'a'),
             'a wide waiter above 1,000 held names, and 10 nested waiters' =>
                 static fn (Crowd $it): Crowd => $wide($it, 1000)->waiting(10, 'a:new:%d', nested: true),
-            'a wide waiter above 10,000 held names, and 50 nested waiters' =>
+            'one process holds 10,000 names' => static fn (Crowd $it): Crowd => $it->holding($n(10000), 'a:%d'),
+            'the same, a wide waiter above them, and 50 nested waiters' =>
                 static fn (Crowd $it): Crowd => $wide($it, 10000)->waiting(50, 'a:new:%d', nested: true),
             '200 wait behind a wide waiter, each for its own name' =>
                 static fn (Crowd $it): Crowd => $wide($it, 1)->waiting($n(200), 'a:new:%d'),
-            '1,000 permits are taken, and 300 wait' =>
-                static fn (Crowd $it): Crowd => $it->holding(1000, 'a', 1000)->waiting($n(300), 'a', 1000),
+            '1,000 processes hold all permits' => static fn (Crowd $it): Crowd => $it->holdingAll($n(1000), 'a'),
+            'the same, and 300 wait' =>
+                static fn (Crowd $it): Crowd => $it->holdingAll($n(1000), 'a')->waiting($n(300), 'a', $n(1000)),
         ];
     }
 

@@ -10,13 +10,13 @@ pub const HEARTBEAT: Duration = Duration::from_millis(500);
 const LOOK: Duration = Duration::from_millis(20);
 /// As `LOOK`, for a waiter that cannot be notified at all.
 const POLL: Duration = Duration::from_millis(4);
-/// With this pause for each of them, all waiters under a prefix ask 200 times a second.
-const PER_WAITER: Duration = Duration::from_millis(5);
+/// With this pause for each of them, all waiters under a prefix ask 100 times a second.
+const PER_WAITER: Duration = Duration::from_millis(10);
 /// Those ahead may leave unseen, so the front of a queue never asks seldom.
-const PER_PLACE: Duration = Duration::from_millis(100);
+const PER_PLACE: Duration = Duration::from_millis(200);
 /// A waiter that holds other locks may come to pass the waiter ahead, which only it can find out.
 const LONGEST_NESTED: Duration = Duration::from_secs(1);
-const LONGEST_PAUSE: Duration = Duration::from_secs(10);
+const LONGEST_PAUSE: Duration = Duration::from_secs(20);
 /// A waiter is taken for gone when it is this late.
 const GRACE: Duration = Duration::from_millis(1500);
 
@@ -89,11 +89,11 @@ mod tests {
     }
 
     #[test]
-    fn a_crowd_asks_no_more_often_than_a_hundred_do() {
-        assert_eq!(pause(queued(50, 100, 30_000), 0), HEARTBEAT);
-        assert_eq!(pause(queued(50, 1000, 30_000), 0), Duration::from_secs(5));
+    fn a_crowd_asks_no_more_often_than_fifty_do() {
+        assert_eq!(pause(queued(40, 50, 30_000), 0), HEARTBEAT);
+        assert_eq!(pause(queued(50, 1000, 30_000), 0), Duration::from_secs(10));
         let behind_wide = Queued { is_behind_waiter: true, ..queued(0, 200, 0) };
-        assert_eq!(pause(behind_wide, 0), Duration::from_secs(1));
+        assert_eq!(pause(behind_wide, 0), Duration::from_secs(2));
     }
 
     #[test]

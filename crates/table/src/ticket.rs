@@ -20,8 +20,6 @@ const MILLISECOND: u64 = 1_000_000;
 const FIRST_DEADLOCK_SEARCH: u64 = 20 * MILLISECOND;
 const NEXT_DEADLOCK_SEARCH: u64 = 1000 * MILLISECOND;
 
-const MOST_SUSPECTS: usize = 32;
-
 pub struct Ticket {
     table: Rc<Table>,
     id: Id,
@@ -35,7 +33,6 @@ struct Waiting {
     spins: bool,
     pace: Pace,
     search_at: u64,
-    suspects_asked: usize,
 }
 
 impl Ticket {
@@ -46,8 +43,7 @@ impl Ticket {
 
     pub(super) fn queued(table: &Rc<Table>, id: Id, place: usize) -> Self {
         let search_at = machine::now() + FIRST_DEADLOCK_SEARCH;
-        let waiting =
-            Waiting { spins: place == 0, pace: Pace::new(place), search_at, suspects_asked: 0 };
+        let waiting = Waiting { spins: place == 0, pace: Pace::new(place), search_at };
         Self { waiting: Some(Box::new(waiting)), ..Self::new(table, id) }
     }
 
@@ -85,7 +81,7 @@ impl Ticket {
     fn look(&mut self, thorough: bool) -> Result<bool> {
         let Self { table, id, waiting: Some(waiting), .. } = self else { return Ok(true) };
         let record = table.map.record(*id);
-        let mut dead = None;
+        let mut dead = waiting.pace.dead.take();
         loop {
             let latched = match table.latch(LATCH_TIMEOUT) {
                 Err(error) if error.kind() == Kind::Stalled => {
@@ -122,16 +118,9 @@ impl Ticket {
                     return Err(Error::new(Kind::Deadlock, cycle));
                 }
             }
-            let suspects = latched.suspects(obstacle);
             waiting.pace.plan(&latched, *id, obstacle);
             drop(latched);
-            let lives =
-                |member| if thorough { table.is_alive(member) } else { table.seems_alive(member) };
-            // Of very many, each look asks about the next few.
-            let most = if thorough { usize::MAX } else { MOST_SUSPECTS };
-            let turn = suspects.iter().cycle().skip(waiting.suspects_asked % suspects.len());
-            dead = turn.take(most.min(suspects.len())).copied().find(|&member| !lives(member));
-            waiting.suspects_asked += MOST_SUSPECTS;
+            dead = waiting.pace.find_dead(table, thorough);
             if dead.is_none() {
                 return Ok(false);
             }

@@ -21,7 +21,7 @@ local RECORD, RECORD_AT = 82, 34
 local GROUPED, FAIR = 56, 99
 local MOST_MEMBERS = 32
 -- A waiter that has not asked again for this many milliseconds is gone, unless it gave a longer `life`.
-local WAITER_LIFE, LONGEST_LIFE = 2000, 11500
+local WAITER_LIFE, LONGEST_LIFE = 2000, 21500
 -- How many members one search reads at first, and how many expired requests a lock clears on its way.
 local BATCH = 32
 

@@ -5,6 +5,7 @@
 
 -- So many requests can be read in a millisecond or two.
 local FEW = 256
+local TOKEN = ('.'):rep(2 * HALF)
 
 -- Visits the names above `name`, if a wide claim may be on one.
 local function each_ancestor(name, visit)
@@ -33,7 +34,7 @@ local function waiters_and_frozen_holds(asker)
     local waiter = at == 0 and asker or load(tokens[at])
     if waiter and waiter.frozen and not waiter.held then
       if not waiter.holds or #tokens > 2 * FEW then return nil end
-      for token in waiter.holds:gmatch(('.'):rep(2 * HALF)) do tokens[#tokens + 1] = token end
+      for token in waiter.holds:gmatch(TOKEN) do tokens[#tokens + 1] = token end
     end
   end
   return tokens
@@ -149,11 +150,24 @@ local function waits_for(waiter, owner, held_up, find)
   return false
 end
 
+-- False if nobody waits for anything that overlaps the holds that `request` freezes, so that it holds nobody up.
+local function may_hold_up(request)
+  if not request.holds then return true end
+  for token in request.holds:gmatch(TOKEN) do
+    for _, claim in ipairs(load(token) and load(token).claims or {}) do
+      if claim.wide or first(lane_of(claim.name) .. WAITERS)
+        or each_ancestor(claim.name, function(name) return first(wide_lane_of(name) .. WAITERS) end) then
+        return true
+      end
+    end
+  end
+end
+
 -- As first_blocker, under the whole rule. Rule 4: a request passes the waiters that its owner
 -- holds up.
 local function obstacle(request)
   local blocker, claim = first_blocker(request, passes_none)
-  if not (blocker and request.frozen) or blocker.held and claim.mode <= EXCLUSIVE then
+  if not (blocker and request.frozen) or blocker.held and claim.mode <= EXCLUSIVE or not may_hold_up(request) then
     return blocker, claim
   end
   blocker, claim = first_blocker(request, passes_all)

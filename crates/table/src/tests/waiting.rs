@@ -410,6 +410,18 @@ fn in_a_large_table_a_waiter_far_back_looks_once_the_lock_has_gone_to_the_dead()
 }
 
 #[test]
+fn in_a_large_table_a_nested_waiter_passes_at_its_next_look() {
+    let (_directory, bench, [passer, blocked, other]) = large_table();
+    let _many = hold_many(&other, 2000);
+    let _held = [hold(&passer, "a"), hold(&other, "c"), queue(&blocked, "b c", true)];
+    let mut waiter = nest(&passer, "b");
+    bench.pass(100 * MILLISECOND);
+    assert!(!poll(&mut waiter));
+    let _closes_the_cycle = nest(&other, "a");
+    assert!(waiter.wait(Duration::MAX).unwrap());
+}
+
+#[test]
 fn a_waiter_that_is_woken_while_the_latch_is_stalled_looks_again_at_once() {
     let (_directory, bench, [holder, sleeper]) = members();
     let (mut held, mut waiter) = (hold(&holder, "a"), queue(&sleeper, "a", false));
@@ -429,7 +441,7 @@ fn a_dead_holder_of_one_among_many_permits_is_found() {
     let (held, mut waiter) = (hold(&doomed, "a/100"), queue(&last, "a/100", true));
     drop(held);
     vanish(&doomed);
-    assert!((0..5).any(|_| waiter.wait(Duration::MAX).unwrap()));
+    assert!((0..26).any(|_| waiter.wait(Duration::MAX).unwrap()));
 }
 
 #[test]
