@@ -141,17 +141,41 @@ final class RedisContests
             $runs[$beside->label][] = $this->alone($crowded, $beside);
         }
         $rows = array_map(Measure::medians(...), $runs);
-        $columns = ['Time' => 'ns', "Redis's CPU" => 'ns', 'Of that in scripts' => 'ns', 'Commands, with theirs' => ''];
+        $columns = [
+            'Time' => 'ns', "On Redis's core" => 'ns',
+            "Redis's CPU" => 'ns', 'Of that in scripts' => 'ns', 'Commands, with theirs' => '',
+        ];
         $this->report->table(__FUNCTION__, 'On Redis: one process, an empty closure', $columns, $rows);
     }
 
     /** @return list<float> */
     private function alone(Redis $redis, Contender $contender): array
     {
-        $time = $this->measure->alone($synchronized = $contender->synchronizer());
+        // Left to the scheduler, a run would have either of two times, as sharing a core saves two wake-ups.
+        [$synchronized, $cores] = [$contender->synchronizer(), self::cores()];
+        self::pin($redis->process->pid, $cores[0]);
+        self::pin(getmypid(), $cores[0]);
+        $onOneCore = $this->measure->alone($synchronized);
+        self::pin(getmypid(), end($cores));
+        $time = $this->measure->alone($synchronized);
         [$before, $count] = [Usage::of($redis), (int) (2000 * $this->measure->scale)];
         array_map(static fn (): mixed => $synchronized('time'), range(1, $count));
         $used = Usage::of($redis)->since($before);
-        return [$time, $used->cpu / $count, $used->inScripts / $count, $used->commands / $count];
+        self::pin($redis->process->pid, ...$cores);
+        self::pin(getmypid(), ...$cores);
+        return [$time, $onOneCore, $used->cpu / $count, $used->inScripts / $count, $used->commands / $count];
+    }
+
+    /** @return list<int> Those that this process may run on. */
+    private static function cores(): array
+    {
+        preg_match('/^Cpus_allowed_list:\s*(.*)/m', file_get_contents('/proc/self/status'), $list);
+        $range = static fn (string $it): array => range((int) $it, (int) preg_replace('/.*-/', '', $it));
+        return array_merge(...array_map($range, explode(',', $list[1])));
+    }
+
+    private static function pin(int $pid, int ...$cores): void
+    {
+        (new Process(['taskset', '-pc', implode(',', $cores), $pid], quiet: true))->wait();
     }
 }
