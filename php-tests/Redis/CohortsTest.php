@@ -121,6 +121,7 @@ final class CohortsTest extends TestCase
         $status = $this->at->lock()->status();
         self::assertSame([$first->pid], array_column($status->holders, 'pid'));
         self::assertSame([$second->pid, $waiter->pid], array_column($status->waiters, 'pid'));
+        self::assertGreaterThan($status->waiters[1]->seconds, $status->waiters[0]->seconds);
         self::assertSame(['exclusive'], array_unique(array_column([...$status->holders, ...$status->waiters], 'mode')));
         self::assertRefuses(QueueFullException::class, '', $this->at->lock(maxWaiters: 2), 5);
         self::assertRefuses(TimeoutException::class, '2 waiting', $this->at->lock(maxWaiters: 3), 0.01);
@@ -174,6 +175,26 @@ final class CohortsTest extends TestCase
         self::assertSame('in', $second->next());
         self::assertStringStartsWith(LockLostException::class, $first->signal(Process::CONTINUE)->tell()->next());
         self::assertTrue($waiter->isSilent());
+    }
+
+    public function testForcedReleaseEndsOnlyTheMemberInsideAndTheNextHasItsTurn()
+    {
+        [$first, $second, $waiter] = $this->frozenCohort();
+        self::assertTrue($this->at->lock()->lease(1)->forceRelease());
+        self::assertTrue($waiter->isSilent());
+        self::assertSame('in', $second->signal(Process::CONTINUE)->next());
+        self::assertStringStartsWith(LockLostException::class, $first->tell()->next());
+        self::release($second);
+        self::assertSame('in', $waiter->next());
+    }
+
+    public function testCohortThatDiesWithItsHostIsOneDeadHolder()
+    {
+        [$first, $second, $waiter] = $this->frozenCohort(ttl: 8.0);
+        array_map(fn ($member) => $member->kill(), [$first, $second]);
+        $said = [$waiter->next(), $waiter->tell()->next()];
+        self::assertCount(1, preg_grep("/pid $first->pid /", $said));
+        self::assertCount(0, preg_grep("/pid $second->pid /", [...$said, $waiter->next()]));
     }
 
     public function testMemberLearnsAtItsOwnReleaseThatTheKeyWasDeleted()

@@ -96,42 +96,46 @@ impl Keyspace {
                 let page;
                 (cursor, page) = parse_page(reply)?;
                 // A request that was renewed between two pages can be on both.
-                let is_new = |(token, (party, _)): &(String, (Party, _))| {
-                    seen.insert((token.clone(), party.claim.hash))
-                };
-                parties.extend(page.into_iter().filter(is_new).map(|(_, party)| party));
+                let is_new = |it: &Listed| seen.insert((it.token.clone(), it.party.claim.hash));
+                parties.extend(page.into_iter().filter(is_new));
             }
         }
-        Ok(show_cohorts(parties))
+        Ok(show_cohorts(parties).into_iter().map(|it| it.party).collect())
     }
 }
 
 /// The script's `COHORT`.
 const COHORT: Mode = Mode(1_000_001);
 
-/// Of a cohort, the member with the first fence holds, and the others wait. Each comes with its arrival.
-fn show_cohorts(parties: Vec<(Party, u64)>) -> Vec<Party> {
-    let mut first_fences = HashMap::new();
-    for (member, _) in parties.iter().filter(|(party, _)| party.claim.mode == COHORT) {
-        let first = first_fences.entry(member.claim.hash).or_insert(member.serial);
-        *first = member.serial.min(*first);
-    }
-    let show = |(mut party, arrival): (Party, u64)| {
-        if party.claim.mode == COHORT {
-            party.claim.mode = Mode::EXCLUSIVE;
-            if first_fences[&party.claim.hash] != party.serial {
-                (party.is_holder, party.serial, party.time_left) = (false, arrival, None);
-            }
-        }
-        party
-    };
-    parties.into_iter().map(show).collect()
+/// One claim of a request, as the script lists it.
+struct Listed {
+    token: String,
+    party: Party,
+    /// Its arrival and the time since, if it has queued.
+    arrival: (u64, Duration),
 }
 
-/// The next cursor, and each claim with its token and its arrival.
-type Page = (Option<Vec<u8>>, Vec<(String, (Party, u64))>);
+/// Of a cohort, the member with the first fence holds, and the others wait.
+fn show_cohorts(mut listed: Vec<Listed>) -> Vec<Listed> {
+    let mut first_fences = HashMap::new();
+    for Listed { party, .. } in listed.iter().filter(|it| it.party.claim.mode == COHORT) {
+        let first = first_fences.entry(party.claim.hash).or_insert(party.serial);
+        *first = party.serial.min(*first);
+    }
+    for Listed { party, arrival, .. } in
+        listed.iter_mut().filter(|it| it.party.claim.mode == COHORT)
+    {
+        party.claim.mode = Mode::EXCLUSIVE;
+        if first_fences[&party.claim.hash] != party.serial {
+            (party.is_holder, party.serial, party.time_left) = (false, arrival.0, None);
+            party.process.iter_mut().for_each(|process| process.time = Some(arrival.1));
+        }
+    }
+    listed
+}
 
-fn parse_page(reply: Value) -> Outcome<Page> {
+/// The next cursor, and the claims.
+fn parse_page(reply: Value) -> Outcome<(Option<Vec<u8>>, Vec<Listed>)> {
     let mut next = fields(reply)?;
     let cursor = read(next())?;
     let parse = |entry| {
@@ -142,13 +146,9 @@ fn parse_page(reply: Value) -> Outcome<Page> {
         let (is_holder, serial) = (read(next())?, read(next())?);
         let time_left = read::<Option<u64>>(next())?.map(Duration::from_millis);
         let process = reply::parse_process(next())?;
-        Ok((
-            token,
-            (
-                Party { claim, is_holder, serial, time_left, process },
-                read::<Option<_>>(next())?.unwrap_or(0),
-            ),
-        ))
+        let mut number = || read::<Option<u64>>(next()).map(Option::unwrap_or_default);
+        let arrival = (number()?, Duration::from_millis(number()?));
+        Ok(Listed { token, party: Party { claim, is_holder, serial, time_left, process }, arrival })
     };
     Ok((cursor, read::<Vec<Value>>(next())?.into_iter().map(parse).collect::<Outcome<_>>()?))
 }

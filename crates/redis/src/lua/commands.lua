@@ -69,7 +69,8 @@ function commands.acquire()
     request = client_fields()
     attach_keys(request.claims)
     -- A waiter that was taken for dead, or lost in a failover, keeps its place.
-    request.token, request.since, request.arrival = own_token, now, arguments.arrival or math.huge
+    request.token, request.arrival = own_token, arguments.arrival or math.huge
+    request.since = math.min(now, math.floor(request.arrival / 1000))
   end
   request.ttl, request.serial, request.pins = math.min(arguments.ttl, FOREVER), serial, pins_keys
   request.holds = arguments.holds

@@ -90,7 +90,10 @@ local function live(token)
     else
       checked[token], work.drops_left = true, work.drops_left - 1
       if request.held and request.expiry <= now and not request.value then
-        recovered[#recovered + 1] = { request.claims[1].name, process_of(request) }
+        -- Of a cohort, only the first can have been inside.
+        local claim, last = request.claims[1], recovered[#recovered]
+        local is_behind = claim.mode == COHORT and last and last[1] == claim.name
+        if not is_behind then recovered[#recovered + 1] = { claim.name, process_of(request) } end
       end
       return drop(request)
     end

@@ -49,16 +49,18 @@ function commands.refresh_key()
 end
 
 -- Returns nothing if the name is free. Otherwise the key's value, the last fence, and the other keys
--- of the holders.
+-- of the holders. Of a cohort only the first holds: the others would enter beside whoever came next.
 function commands.find_holders()
-  local value, others, seen = value_held(), {}, { [KEYS[2]] = true }
+  local value, others, seen, last = value_held(), {}, { [KEYS[2]] = true }, last_number
   if not value then return {} end
   each(lane_of(name) .. HOLDERS, function(member)
-    for _, claim in ipairs(load(token_of(member)).claims) do
+    local holder = load(token_of(member))
+    if holder.claims[1].mode == COHORT then last = math.min(last, holder.fence) end
+    for _, claim in ipairs(holder.claims) do
       if not seen[claim.key] then seen[claim.key], others[#others + 1] = true, claim.key end
     end
   end)
-  return { type(value) == 'table' and '' or value, last_number, others }
+  return { type(value) == 'table' and '' or value, last, others }
 end
 
 -- Takes the `value` and the `last_fence` that `find_holders` returned. Returns 1.

@@ -22,7 +22,7 @@ end
 
 -- Takes a `section` of the index, a `name`, and the member that the page comes `after`. Returns that
 -- member for the next page, and for each claim in this one: the token, the name, the mode, whether it
--- is wide, whether it is held, its fence or arrival, the time left, the process, and its arrival.
+-- is wide, whether it is held, its fence or arrival, the time left, the process, its arrival, and the time since.
 function commands.list()
   local section, name, after = arguments.section, arguments.name, arguments.after
   local low, high = bounds(({ all = '#', name = lane_of(name), wide = 'W', beneath = beneath(name) })[section])
@@ -36,7 +36,7 @@ function commands.list()
       found[#found + 1] = {
         request.token, claim.name, claim.mode, claim.wide and 1 or 0, request.held and 1 or 0,
         request.fence or request.arrival, request.held and request.expiry < FOREVER and request.expiry - now or false,
-        process_of(request), request.arrival or 0,
+        process_of(request), request.arrival or 0, request.arrival and math.max(0, now - math.floor(request.arrival / 1000)) or 0,
       }
     end
   end

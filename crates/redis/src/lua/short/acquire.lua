@@ -54,7 +54,8 @@ if is_acquire then
     local joins = last_holder and size == #cohort and size < MOST_MEMBERS and not arrival
     local is_held, is_member = joins or not front or nil, joins or not front and arguments.has_company
     request, last_number = {
-      token = own_token, ttl = ttl, serial = serial, pins = pins_keys, since = now, expiry = now,
+      token = own_token, ttl = ttl, serial = serial, pins = pins_keys, expiry = now,
+      since = arrival and not is_held and math.min(now, math.floor(arrival / 1000)) or now,
       held = is_held, fence = is_held and number, arrival = (is_member or not is_held) and (arrival or number) or nil,
       claims = is_member and { { key = key, name = name, mode = COHORT } } or nil,
     }, number
