@@ -16,8 +16,8 @@ fn main() {
     for directory in directories {
         shim.flag("-isystem").flag(directory);
     }
-    let files =
-        ["callable", "macros", "owner", "temporary"].map(|name| format!("src/zend/shim/{name}.c"));
+    let files = ["callable", "macros", "owner", "signals", "temporary"]
+        .map(|name| format!("src/zend/shim/{name}.c"));
     shim.define("_GNU_SOURCE", None)
         .flag("-Werror=implicit-function-declaration")
         .files(files)

@@ -3,7 +3,7 @@
 use baton_core::{Setting, Settings};
 
 use crate::zend::module::{IniEntry, Module};
-use crate::{alerts, caller, classes};
+use crate::{alerts, caller, classes, ending};
 
 pub struct Baton;
 
@@ -18,6 +18,7 @@ impl Module for Baton {
 
     fn start() {
         classes::register();
+        ending::start();
     }
 
     fn take_values() -> impl Sized {
@@ -33,5 +34,9 @@ impl Module for Baton {
         alerts::end_request();
         baton_core::end_request();
         let _ = alerts::deliver();
+    }
+
+    fn stop_in_request() {
+        ending::on_shutdown_in_request();
     }
 }

@@ -15,6 +15,7 @@ class RedisMutex implements Lock
      * @param int $retries Further attempts after a full queue or an outage, within the timeout.
      * @param string $prefix Put before the name to make the key.
      * @param bool $fair Serve strictly in order of arrival, and not a host at a time.
+     * @param float|null $maxHold Seconds after which a hold ends, even if its code still runs. No limit by default.
      */
     public function __construct(
         #[\SensitiveParameter] string $url,
@@ -26,6 +27,7 @@ class RedisMutex implements Lock
         int $retries = 0,
         string $prefix = 'baton:',
         bool $fair = false,
+        ?float $maxHold = null,
     ) {
     }
 

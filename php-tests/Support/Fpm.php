@@ -16,14 +16,15 @@ final class Fpm
         return current(array_filter($candidates, 'is_executable'));
     }
 
-    public function __construct($workers = 1, $pool = '', array $ini = [], array $wrapper = [])
+    /** $patience is how many seconds a graceful stop or a reload leaves a request. FPM's default is 0. */
+    public function __construct($workers = 1, $pool = '', array $ini = [], array $wrapper = [], $patience = 5)
     {
         $directory = scratch();
         $this->socket = "$directory/fpm.sock";
         file_put_contents("$directory/fpm.conf", <<<INI
             [global]
             error_log = $directory/error.log
-            process_control_timeout = 5
+            process_control_timeout = $patience
             [pool]
             listen = $this->socket
             listen.backlog = 1024

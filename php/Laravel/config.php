@@ -36,6 +36,9 @@ return [
     // The redis driver: seconds that a dead holder keeps its lock. A living one is renewed.
     'ttl' => 30,
 
+    // The redis driver: seconds after which a hold ends, even if its code hangs. Null is no limit.
+    'max_hold' => null,
+
     // The flock driver.
     'directory' => storage_path('framework/locks'),
 ];

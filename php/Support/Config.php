@@ -9,7 +9,7 @@ final class Config
 {
     private const KEYS = [
         'driver', 'namespace', 'timeout', 'max_waiters', 'retries', 'fair', 'directory', 'url', 'prefix', 'ttl',
-        'rules', 'hold_in_transactions',
+        'max_hold', 'rules', 'hold_in_transactions',
     ];
 
     public readonly string $driver;
@@ -22,6 +22,7 @@ final class Config
     public readonly Secret $url;
     public readonly string $prefix;
     public readonly float $ttl;
+    public readonly ?float $maxHold;
     public readonly bool $holdInTransactions;
     /** @var array<array-key, Rule> */
     public readonly array $rules;
@@ -42,11 +43,15 @@ final class Config
         $this->url = self::secret($values['url'] ?? null);
         $this->prefix = self::text($values, 'prefix') ?? 'baton:';
         $this->ttl = self::seconds($values, 'ttl') ?? 30.0;
+        $this->maxHold = self::seconds($values, 'max_hold');
         $this->holdInTransactions = self::flag($values, 'hold_in_transactions') ?? true;
         $this->rules = self::rules($values['rules'] ?? []);
 
         if (!in_array($this->driver, ['local', 'flock', 'redis'], true)) {
             throw self::invalid('driver', 'must be local, flock or redis, or in a framework auto');
+        }
+        if ($this->maxHold !== null && $this->maxHold < 0.01) {
+            throw self::invalid('max_hold', 'must be 0.01 seconds or more, or null for no limit');
         }
         if ($this->driver === 'flock' && !str_starts_with($this->directory, '/')) {
             throw self::invalid('directory', 'must be an absolute path, for the flock driver');

@@ -33,12 +33,23 @@ final class Driver
         $timeout ??= $config->timeout;
         $maxWaiters ??= $config->maxWaiters;
 
-        [$fair, $retries, $ttl, $prefix] = [$config->fair, $config->retries, $config->ttl, $config->prefix];
+        [$fair, $retries] = [$config->fair, $config->retries];
         $url = $config->driver === 'redis' ? $config->url->reveal() : '';
         $lock = match ($config->driver) {
             'local' => new Mutex($name, $timeout, $fair, $permits, $maxWaiters, $retries),
             'flock' => new FlockMutex($this->file($name), $timeout),
-            default => new RedisMutex($url, $name, $timeout, $ttl, $permits, $maxWaiters, $retries, $prefix, $fair),
+            default => new RedisMutex(
+                $url,
+                $name,
+                $timeout,
+                $config->ttl,
+                $permits,
+                $maxWaiters,
+                $retries,
+                $config->prefix,
+                $fair,
+                $config->maxHold,
+            ),
         };
         if ($permits !== 1) {
             $this->need($lock, 'permits', 'permits');

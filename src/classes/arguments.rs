@@ -30,6 +30,11 @@ pub fn ttl(call: &Call, number: u32) -> Flow<Option<Duration>> {
     }
 }
 
+/// As for a timeout, `INF` is no limit.
+pub fn max_hold(call: &Call, number: u32) -> Flow<Option<Duration>> {
+    if call.float(number)? == Some(f64::INFINITY) { Ok(None) } else { ttl(call, number) }
+}
+
 #[inline]
 pub fn name<'a>(call: &'a Call, number: u32) -> Flow<Text<'a>> {
     let name = call.bytes(number)?;

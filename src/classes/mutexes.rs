@@ -15,7 +15,7 @@ use super::exceptions::OrThrow;
 use super::lock::{self, LOCK, PhpLock};
 use super::{lease, monitor};
 use crate::zend::{self, Call, Class, Flow, Method, Parameter, Stream};
-use crate::{ini, method};
+use crate::{ending, ini, method};
 
 static MUTEX: Class = Class::new("Baton\\Mutex");
 static FLOCK_MUTEX: Class = Class::new("Baton\\FlockMutex");
@@ -60,6 +60,7 @@ pub fn register() {
                 Parameter::required("url", DataType::String), NAME, TIMEOUT,
                 Parameter::optional("ttl", DataType::Double, "30.0"), PERMITS, MAX_WAITERS, RETRIES,
                 Parameter::optional("prefix", DataType::String, "'baton:'"), FAIR,
+                Parameter::nullable("maxHold", DataType::Double),
             ]),
             wide,
             status,
@@ -121,8 +122,10 @@ fn redis_mutex(call: &Call, url: Option<&[u8]>) -> Flow {
     let (limits, prefix) = (limits(call, timeout, 5)?, call.string(8)?);
     let (url, prefix) = (url.unwrap_or_default(), prefix.as_deref().unwrap_or(b"baton:"));
     arguments::check_length(call, 8, prefix, 0)?;
+    let (is_fair, max_hold) = (call.flag(9)?.unwrap_or(false), arguments::max_hold(call, 10)?);
     let keyspace =
-        Keyspace::new(ini::url(url), prefix, ttl).or_throw()?.fair(call.flag(9)?.unwrap_or(false));
+        Keyspace::new(ini::url(url), prefix, ttl).or_throw()?.fair(is_fair).max_hold(max_hold);
+    ending::watch_signals();
     let lock = Lock::on(Rc::new(keyspace), &name, limits).or_throw()?;
     call.construct(PhpLock::new(lock, Vec::new(), &REDIS_MUTEX))
 }

@@ -12,6 +12,7 @@ mod frames;
 pub mod module;
 mod object;
 pub mod owner;
+pub mod signals;
 mod slot;
 mod stream;
 mod sys;

@@ -8,10 +8,11 @@ use ext_php_rs::flags::IniEntryPermission;
 use ext_php_rs::zend::{IniEntryDef, ModuleEntry};
 use ext_php_rs::{info_table_end, info_table_row, info_table_start};
 
-use super::{owner, protect, sys};
+use super::{owner, protect, signals, sys};
 
 thread_local! {
     static INI_CHANGED: Cell<bool> = const { Cell::new(true) };
+    static IS_IN_REQUEST: Cell<bool> = const { Cell::new(false) };
 }
 
 pub struct IniEntry {
@@ -39,12 +40,15 @@ pub trait Module {
 
     /// Runs after all of them have, when no PHP code can run any more.
     fn end_request();
+
+    /// Runs if PHP is shut down without `end_request`, perhaps from a signal handler.
+    fn stop_in_request();
 }
 
 pub fn with_hooks<M: Module>(module: ModuleBuilder) -> ModuleBuilder {
     module
         .startup_function(start::<M>)
-        .shutdown_function(stop)
+        .shutdown_function(stop::<M>)
         .request_startup_function(begin_request::<M>)
         .request_shutdown_function(wind_down::<M>)
         .post_deactivate_function(end_request::<M>)
@@ -65,7 +69,10 @@ extern "C" fn start<M: Module>(_: c_int, module: c_int) -> c_int {
     0
 }
 
-extern "C" fn stop(_: c_int, module: c_int) -> c_int {
+extern "C" fn stop<M: Module>(_: c_int, module: c_int) -> c_int {
+    if IS_IN_REQUEST.get() {
+        M::stop_in_request();
+    }
     // SAFETY: PHP is shutting this module down.
     unsafe { sys::zend_unregister_ini_entries(module) };
     0
@@ -75,6 +82,8 @@ extern "C" fn begin_request<M: Module>(_: c_int, _: c_int) -> c_int {
     // A fatal error in another module's hook skips `end_request`.
     forget_values::<M>();
     owner::begin_request();
+    signals::begin_request();
+    IS_IN_REQUEST.set(true);
     0
 }
 
@@ -88,6 +97,7 @@ extern "C" fn wind_down<M: Module>(_: c_int, _: c_int) -> c_int {
 extern "C" fn end_request<M: Module>() -> c_int {
     forget_values::<M>();
     M::end_request();
+    IS_IN_REQUEST.set(false);
     0
 }
 

@@ -3,6 +3,7 @@
 mod doctor;
 mod list;
 mod php;
+mod release;
 mod run;
 mod show;
 mod stats;
@@ -10,12 +11,11 @@ mod target;
 mod top;
 mod watch;
 
-use std::ffi::OsString;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::{Result, bail};
-use baton_core::{Kind, Lease, Limits, quote};
+use anyhow::Result;
+use baton_core::Kind;
 use clap::{Parser, Subcommand};
 use nix::sys::signal::{SigHandler, Signal, signal};
 
@@ -48,8 +48,8 @@ enum Command {
     Watch(watch::Options),
     /// Run a program under a lock
     Run(run::Options),
-    /// Free a stuck lock or lease on Redis, and hand it to the next waiter
-    Release { name: OsString },
+    /// Free a stuck lock or lease on Redis, or all that one process holds there
+    Release(release::Options),
     /// Check the set-up, and say what to change
     Doctor,
 }
@@ -94,27 +94,10 @@ fn execute(Arguments { target, command }: Arguments) -> Result<ExitCode> {
         Command::Top => top::show(&target)?,
         Command::Watch(options) => watch::watch(&target, &options, &settings)?,
         Command::Run(options) => return run::run(&target, &options, &settings),
-        Command::Release { name } => release(&target, &name)?,
+        Command::Release(options) => release::release(&target, &options)?,
         Command::Doctor => return doctor::examine(&target, &settings),
     }
     Ok(ExitCode::SUCCESS)
-}
-
-fn release(target: &Target, name: &OsString) -> Result<()> {
-    if target.redis().is_none() {
-        bail!(
-            "release needs --redis. A local lock is free as soon as its holder ends: \
-             find the pid with `baton list`"
-        );
-    }
-    let lock = target.lock(name, Duration::MAX, Limits::default())?;
-    let holders = lock.status()?.holders;
-    if !Lease::new(&lock, Duration::MAX, None)?.force_release()? {
-        bail!("nobody holds {}", quote(name.as_encoded_bytes()));
-    }
-    let from: Vec<_> =
-        holders.iter().filter(|it| it.name() == name.as_encoded_bytes()).map(show::who).collect();
-    show::print(format_args!("Released {}, held by {}.", lock.label(), from.join(" and ")))
 }
 
 /// For clap: `2.5`, `0` or `inf`.

@@ -9,15 +9,16 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use contract::settings::Settings;
 use os::range_lock::{self, Set};
-use os::{Format, Mapped, SharedFile};
+use os::{Format, Mapped, SharedFile, Text};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 pub const ENTRIES: usize = 4096;
+pub const PLACE_WORDS: usize = 20;
 const BUCKETS: usize = 256;
 /// An entry's owner locks the byte of its number, clears the entry, and only then locks this much
 /// further on. So what is read of an entry while that byte is locked was written by a living thread.
 const ALIVE: u64 = 2 * ENTRIES as u64;
-const MOST_PER_THREAD: usize = 64;
+const MOST_PER_THREAD: usize = 256;
 const TRIES: usize = 256;
 
 const FORMAT: Format = Format {
@@ -35,9 +36,45 @@ pub struct Layout {
     _header: [AtomicU64; 511],
     /// Where the search for a free entry starts.
     next_entry: AtomicU64,
-    /// For the names whose hash leads there: a bit for each entry that has a request for one.
-    pub buckets: [[AtomicU64; ENTRIES / 64]; BUCKETS],
+    /// For the names whose hash leads there: the entries that have a request for one, in a group.
+    pub buckets: [Bitmap; BUCKETS],
+    /// The entries whose requests are not known to be granted, and those that are.
+    pub waiting: Bitmap,
+    pub granted: Bitmap,
+    /// For the servers whose hash leads there: when the latest search for the dead began.
+    pub searched_at: [AtomicU64; 64],
     pub entries: [Entry; ENTRIES],
+}
+
+#[repr(C)]
+pub struct Bitmap([AtomicU64; ENTRIES / 64]);
+
+impl Bitmap {
+    pub fn entries(&self) -> impl Iterator<Item = usize> {
+        self.0.iter().enumerate().flat_map(|(at, word)| {
+            let rests = std::iter::successors(Some(word.load(SeqCst)), |bits| {
+                Some(bits & bits.wrapping_sub(1))
+            });
+            rests
+                .take_while(|&bits| bits != 0)
+                .map(move |bits| at * 64 + bits.trailing_zeros() as usize)
+        })
+    }
+
+    pub fn count(&self) -> u32 {
+        self.0.iter().map(|word| word.load(Relaxed).count_ones()).sum()
+    }
+
+    pub fn set(&self, at: usize, is_listed: bool) {
+        let (word, bit) = (&self.0[at / 64], 1 << (at % 64));
+        if (word.load(SeqCst) & bit != 0) != is_listed {
+            if is_listed {
+                word.fetch_or(bit, SeqCst)
+            } else {
+                word.fetch_and(!bit, SeqCst)
+            };
+        }
+    }
 }
 
 #[repr(C, align(64))]
@@ -51,6 +88,16 @@ pub struct Entry {
     pub checksum: AtomicU64,
     /// Grows when anybody tells the request to ask its server again.
     pub interrupts: AtomicU64,
+    pub id: AtomicU64,
+    /// A checksum of the group, the id, the `place`, and of this very file in this boot.
+    pub proof: AtomicU64,
+    /// Once its thread is dead: the number of tries to end the request, and when the next is due.
+    pub tries: AtomicU64,
+    pub next_try: AtomicU64,
+    /// Two hashes, either of which names its server.
+    pub server: [AtomicU64; 2],
+    /// Where on that server the request is.
+    pub place: Text<PLACE_WORDS>,
 }
 
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
@@ -94,6 +141,8 @@ impl State {
 pub struct HostFile {
     path: PathBuf,
     mapped: Mapped,
+    /// Differs in a copy of the file, where no entry has its kernel lock, and so all would seem dead.
+    identity: u64,
     /// This thread's entries, each with whether a request has it.
     owned: RefCell<Vec<(usize, bool)>>,
 }
@@ -116,7 +165,18 @@ impl HostFile {
         if mapped.capacity as usize != ENTRIES {
             return Err(file.damaged());
         }
-        Ok(Self { path, mapped, owned: RefCell::default() })
+        let boot =
+            std::fs::read("/proc/sys/kernel/random/boot_id").map_err(|it| file.unusable(it))?;
+        let identity = xxh3_64_with_seed(&boot, checksum(mapped.id.inode, mapped.id.device));
+        Ok(Self { path, mapped, identity, owned: RefCell::default() })
+    }
+
+    pub fn proof(&self, group: u64, id: u64, place: &[u8]) -> u64 {
+        xxh3_64_with_seed(place, checksum(group, checksum(id, self.identity)))
+    }
+
+    pub fn bucket(&self, subject: u64) -> &Bitmap {
+        &self.layout().buckets[subject as usize % BUCKETS]
     }
 
     pub fn layout(&self) -> &Layout {

@@ -10,6 +10,8 @@ mod shared_file;
 mod shared_memory;
 mod shared_text;
 mod sharing;
+pub mod signal;
+pub mod supervisor;
 mod text;
 
 use std::io;

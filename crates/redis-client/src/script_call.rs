@@ -67,7 +67,7 @@ pub struct Keys {
 }
 
 /// Ties calls together, among those of all hosts.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Token(pub u64, pub u64);
 
 impl Token {

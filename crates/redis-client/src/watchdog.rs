@@ -12,14 +12,13 @@ use contract::error::{Result, fail};
 use contract::time::Deadline;
 use os::PerProcess;
 
-use super::client::{Client, Pace};
+use super::client::{CALLS_PER_ROUND_TRIP, Client, Pace};
 use super::node::Reply;
 use super::script_call::{CALL_LIFE, ScriptCall, Token};
 
 const RETRY_AFTER: Duration = Duration::from_millis(100);
 /// A reply is of use for as long as the hold lasts, but other jobs wait behind it.
 const LONGEST_WAIT: Duration = Duration::from_secs(60);
-const CALLS_PER_ROUND_TRIP: usize = 128;
 const MOST_THREADS: usize = 64;
 /// Beyond this many jobs on a server, a release that could not be sent is left to its TTL.
 const MOST_JOBS: usize = 100_000;

@@ -5,12 +5,11 @@
 
 use std::time::{Duration, Instant};
 
-use host::{Fate, Id, Slot};
-use redis_client::{ScriptCall, Token};
+use host::{Id, Slot};
+use redis_client::Token;
 
-use crate::arguments::Arguments;
+use crate::dead::{self, Reaper};
 use crate::hold::{Hold, Members};
-use crate::{reply, script};
 
 /// Only a hold that was shorter than this passes the lock to a cohort.
 pub const BRIEF: Duration = Duration::from_millis(10);
@@ -72,32 +71,21 @@ impl Follower {
     }
 }
 
-/// Ends the requests of the `members` that Redis has named, if none of them is left to do it.
-/// The last living member to leave a cohort thus takes the dead with it.
-pub fn drop_dead(slot: &Slot, members: &[Id], hold: &Hold) {
-    if members.iter().rev().all(|&id| slot.fate(id) != Fate::Present) {
-        for &id in members {
-            let arguments =
-                Arguments::default().with("was_inside", slot.fate(id) == Fate::DiedInside);
-            evict(Token(slot.group, id), arguments, hold);
-        }
+/// Ends the requests of the dead among the `members` that are left, unless the last of those lives
+/// and will do it. The last living member to leave a cohort thus takes the dead with it.
+pub fn drop_dead(slot: &Slot, members: &[Id], hold: &Hold, reaper: &Reaper) {
+    if members.last().is_some_and(|&last| reaper.host.dead(slot.group, last).is_some()) {
+        reaper.end_if_dead(&hold.keys, members.iter().map(|&id| Token(slot.group, id)));
     }
 }
 
 /// After a hold of `SILENCE`: ends the requests of members that should long have gone back to the
 /// queue, as their process is paused. They cannot enter any more, but can become members anew.
-pub fn drop_silent(slot: &Slot, members: &Members, hold: &Hold) {
+pub fn drop_silent(slot: &Slot, members: &Members, Hold { client, keys, .. }: &Hold) {
     let last_fence = members.at.saturating_sub(SILENCE.as_millis() as u64 / 2) * 1000;
-    for &id in members.ids.iter().filter(|&&id| slot.bar(id)) {
-        evict(Token(slot.group, id), Arguments::default().with("last_fence", last_fence), hold);
-    }
-}
-
-fn evict(member: Token, arguments: Arguments, hold: &Hold) {
-    if !hold.client.has_hung(hold.keys.slot) {
-        let mut call = ScriptCall::new(&script::EVICT, hold.keys.clone(), member, arguments);
-        let reply = hold.client.run(&mut call, hold.client.io_deadline()).ok();
-        let dead = reply.and_then(|it| reply::parse_dead_holders(it.value, "which died").ok());
-        dead.into_iter().flatten().for_each(contract::dead_holders::report);
+    let barred = members.ids.iter().filter(|&&id| slot.bar(id));
+    let tokens = Vec::from_iter(barred.map(|&id| Token(slot.group, id)));
+    if !client.has_hung(keys.slot) {
+        let _ = dead::evict(client, keys, &tokens, Some(last_fence), client.io_deadline());
     }
 }

@@ -35,6 +35,8 @@ pub struct Grant {
     ttl: Duration,
     margin: Duration,
     latest: Stamp,
+    /// The `maxHold`, and when that is reached.
+    limit: Option<(Duration, Instant)>,
     /// Why it is lost.
     loss: Option<String>,
 }
@@ -55,11 +57,33 @@ fn verdict(loss: Option<&str>) -> Result<()> {
 
 impl Grant {
     pub fn new(ttl: Duration, margin: Duration, stamp: Stamp) -> Self {
-        Self { ttl, margin, latest: stamp, loss: None }
+        Self { ttl, margin, latest: stamp, limit: None, loss: None }
+    }
+
+    /// Counted from now.
+    pub fn limited_to(self, max_hold: Option<Duration>) -> Self {
+        Self { limit: max_hold.map(|time| (time, Instant::now() + time)), ..self }
+    }
+
+    /// The most that a renewal may ask for, which is zero once the limit is reached.
+    pub fn time_to_limit(&self) -> Option<Duration> {
+        let left = self.limit?.1.saturating_duration_since(Instant::now());
+        // As in `surely_left`, the server must not be first.
+        Some(if left.is_zero() { left } else { left + left / 99 + Duration::from_millis(1) })
+    }
+
+    fn why_over(&self) -> String {
+        match self.limit {
+            Some((time, end)) if end <= Instant::now() => {
+                format!("it reached its maxHold of {}", show(time))
+            }
+            _ => EXPIRED.into(),
+        }
     }
 
     pub fn next_renewal(&self) -> Instant {
-        self.latest.sent + self.period()
+        let due = self.latest.sent + self.period();
+        self.limit.map_or(due, |(_, end)| end.min(due))
     }
 
     /// The time from one renewal to the next.
@@ -70,7 +94,9 @@ impl Grant {
     /// Allows for a server's clock that runs a little fast, and counts whole milliseconds.
     fn surely_left(&self) -> Duration {
         let asked = self.ttl + self.margin;
-        (asked - asked / 100).saturating_sub(self.latest.sent.elapsed() + Duration::from_millis(1))
+        let left = (asked - asked / 100)
+            .saturating_sub(self.latest.sent.elapsed() + Duration::from_millis(1));
+        self.limit.map_or(left, |(_, end)| left.min(end.saturating_duration_since(Instant::now())))
     }
 
     pub fn time_left(&self) -> Duration {
@@ -97,7 +123,7 @@ impl Grant {
         let by_server = Duration::from_millis(reply.time.saturating_sub(self.latest.time));
         let step = by_server.saturating_sub(self.latest.sent.elapsed());
         if self.surely_left().is_zero() {
-            EXPIRED.into()
+            self.why_over()
         } else if by_server >= self.ttl + self.margin {
             format!("the clock of Redis jumped {} ahead, which ended its TTL", show(step))
         } else if reply.node.identity != self.latest.server {
@@ -123,7 +149,7 @@ impl Grant {
             {
                 verdict(Some(&self.why_gone(&reply)))
             }
-            _ => verdict((!had_time).then_some(EXPIRED)),
+            _ => verdict((!had_time).then(|| self.why_over()).as_deref()),
         }
     }
 
@@ -135,7 +161,7 @@ impl Grant {
     /// Fails unless the hold is sure to last, and then fails from now on.
     pub fn check(&mut self) -> Result<()> {
         if self.has_run_out() {
-            self.loss = Some(EXPIRED.into());
+            self.loss = Some(self.why_over());
         }
         self.check_loss()
     }

@@ -13,7 +13,7 @@ use redis_client::{Client, Keys, RECONNECTION, Reply, ScriptCall, Token};
 
 use crate::arguments::Arguments;
 use crate::grant::Grant;
-use crate::{reply, script};
+use crate::{ending, reply, script};
 
 /// Those of a cohort, at a time on the server's clock, in milliseconds.
 #[derive(Default)]
@@ -28,6 +28,7 @@ pub struct Hold {
     pub claims: Vec<Claim>,
     pub token: Token,
     pub ttl: Duration,
+    max_hold: Option<Duration>,
     /// Stands for the server that was first asked.
     server: u64,
     /// `None` while it waits, and for a lease.
@@ -41,9 +42,12 @@ impl Hold {
         claims: &[Claim],
         token: Token,
         ttl: Duration,
+        max_hold: Option<Duration>,
     ) -> Arc<Self> {
         let (server, claims) = (client.server_id(keys.slot), claims.to_vec());
-        Arc::new(Self { client, keys, claims, token, ttl, server, grant: None.into() })
+        // So that the server ends the hold about in time, also if the process is paused from the start.
+        let ttl = max_hold.map_or(ttl, |limit| limit.min(ttl));
+        Arc::new(Self { client, keys, claims, token, ttl, max_hold, server, grant: None.into() })
     }
 
     fn grant(&self) -> MutexGuard<'_, Option<Grant>> {
@@ -51,6 +55,7 @@ impl Hold {
     }
 
     pub fn begin(self: &Arc<Self>, grant: Grant) {
+        let grant = grant.limited_to(self.max_hold);
         let (due, period) = (grant.next_renewal(), grant.period());
         *self.grant() = Some(grant);
         watchdog::renew(self.clone(), due, period);
@@ -147,6 +152,12 @@ impl Hold {
     }
 }
 
+impl Drop for Hold {
+    fn drop(&mut self) {
+        ending::unlist(self.token);
+    }
+}
+
 impl Watched for Hold {
     fn id(&self) -> (u64, Token) {
         (self.server, self.token)
@@ -165,7 +176,13 @@ impl Watched for Hold {
     }
 
     fn renewal(&self) -> ScriptCall {
-        ScriptCall::new(&script::RENEW, self.keys.clone(), self.token, Arguments::default())
+        let ttl = self.grant().as_ref().and_then(Grant::time_to_limit);
+        ScriptCall::new(
+            &script::RENEW,
+            self.keys.clone(),
+            self.token,
+            Arguments::default().with("ttl", ttl),
+        )
     }
 
     fn renewed(&self, reply: Option<&Reply>) -> Option<Instant> {

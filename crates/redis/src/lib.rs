@@ -2,7 +2,9 @@
 
 mod arguments;
 mod cohort;
+mod dead;
 mod describe;
+mod ending;
 mod grant;
 mod hold;
 mod keys;
@@ -34,6 +36,7 @@ pub use redis_client::{Eviction, Primary, Url};
 use redis_client::{Keys, ScriptCall, Token};
 
 use self::arguments::Arguments;
+pub use self::ending::{Ending, LONGEST_DELAY, release_and_end};
 use self::server::Server;
 use self::ticket::Ticket;
 
@@ -52,6 +55,7 @@ pub struct Keyspace {
     ttl: Duration,
     lease_owner: Option<Rc<[u8]>>,
     is_fair: bool,
+    max_hold: Option<Duration>,
 }
 
 impl Keyspace {
@@ -63,12 +67,18 @@ impl Keyspace {
             ttl,
             lease_owner: None,
             is_fair: false,
+            max_hold: None,
         })
     }
 
     /// With `is_fair` its requests pass nobody, and no cohort passes them.
     pub fn fair(self, is_fair: bool) -> Self {
         Self { is_fair, ..self }
+    }
+
+    /// Its holds end after `max_hold`.
+    pub fn max_hold(self, max_hold: Option<Duration>) -> Self {
+        Self { max_hold, ..self }
     }
 
     fn keys(&self, claims: &[Claim], deadline: Deadline) -> Result<Keys> {
@@ -119,9 +129,8 @@ impl Backend for Keyspace {
     }
 
     fn is_stricter_than(&self, other: &dyn Any) -> bool {
-        other
-            .downcast_ref::<Self>()
-            .is_some_and(|other| (self.ttl, other.is_fair) < (other.ttl, self.is_fair))
+        let terms = |it: &Self| (it.max_hold.unwrap_or(Duration::MAX), it.ttl, !it.is_fair);
+        other.downcast_ref::<Self>().is_some_and(|other| terms(self) < terms(other))
     }
 
     fn inspect(&self, claims: &[Claim]) -> Option<Obstacle> {
@@ -137,7 +146,7 @@ impl Backend for Keyspace {
     }
 
     fn leased(&self, ttl: Duration, owner: Rc<[u8]>) -> Option<Rc<dyn Leases>> {
-        Some(Rc::new(Self { ttl, lease_owner: Some(owner), ..self.clone() }))
+        Some(Rc::new(Self { ttl, lease_owner: Some(owner), max_hold: None, ..self.clone() }))
     }
 
     fn is_lease(&self) -> bool {

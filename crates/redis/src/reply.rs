@@ -25,6 +25,7 @@ pub enum Answer {
     Again,
     Busy {
         lease_key: Option<Vec<u8>>,
+        blocker: Option<Token>,
     },
     /// The queue of the claim at this position is full.
     Full(usize),
@@ -41,8 +42,7 @@ pub struct Queued {
     pub is_subscribed: bool,
     /// The key of the lease that is in the way, which another program may delete.
     pub lease_key: Option<Vec<u8>>,
-    /// The cohort that is in the way, if it is of this request's group.
-    pub members: Vec<Id>,
+    pub blocker: Option<Token>,
     /// About how many wait under the prefix.
     pub crowd: u32,
     pub is_behind_waiter: bool,
@@ -64,7 +64,9 @@ impl Findings {
             return Ok(Self::default());
         }
         let mut next = fields(reply)?;
-        let dead_holders = parse_dead_holders(next(), "whose TTL ran out")?;
+        let dead_holders = read::<Vec<Value>>(next())?.into_iter();
+        let parse = |dead| parse_dead_holder(&mut fields(dead)?, "whose TTL ran out");
+        let dead_holders = dead_holders.map(parse).collect::<Outcome<_>>()?;
         Ok(Self { dead_holders, overdue: read(next())?, has_backlog: read(next())? })
     }
 }
@@ -96,12 +98,12 @@ impl Answer {
                 quiet_for: Duration::from_millis(read(next())?),
                 is_subscribed: read(next())?,
                 lease_key: read(next())?,
-                members: parse_ids(&read::<Vec<u8>>(next())?)?,
+                blocker: parse_token(next())?,
                 crowd: read(next())?,
                 is_behind_waiter: read(next())?,
             }),
             "again" => Self::Again,
-            "busy" => Self::Busy { lease_key: read(next())? },
+            "busy" => Self::Busy { lease_key: read(next())?, blocker: parse_token(next())? },
             "full" => Self::Full(read::<usize>(next())?.saturating_sub(1)),
             _ => return Err(unexpected()),
         };
@@ -109,13 +111,29 @@ impl Answer {
     }
 }
 
-pub fn parse_dead_holders(reply: Value, fate: &'static str) -> Outcome<Vec<DeadHolder>> {
-    let parse = |dead| {
-        let mut next = fields(dead)?;
-        let (name, process) = (read(next())?, parse_process(next())?.ok_or_else(unexpected)?);
-        Ok(DeadHolder { class: Class::Redis, name, process, fate })
+fn parse_dead_holder(next: &mut impl FnMut() -> Value, fate: &'static str) -> Outcome<DeadHolder> {
+    let (name, process) = (read(next())?, parse_process(next())?.ok_or_else(unexpected)?);
+    Ok(DeadHolder { class: Class::Redis, name, process, fate })
+}
+
+/// The holders that have ended, each with the position of its token, and the keys that the rest need.
+type Eviction = (Vec<(usize, DeadHolder)>, Vec<Vec<u8>>);
+
+/// The reply to `evict`.
+pub fn parse_eviction(reply: Value) -> Outcome<Eviction> {
+    let parse = |holder| {
+        let mut next = fields(holder)?;
+        Ok((read(next())?, parse_dead_holder(&mut next, "which died")?))
     };
-    read::<Vec<Value>>(reply)?.into_iter().map(parse).collect()
+    let mut next = fields(reply)?;
+    Ok((read::<Vec<Value>>(next())?.into_iter().map(parse).collect::<Outcome<_>>()?, read(next())?))
+}
+
+pub fn parse_token(reply: Value) -> Outcome<Option<Token>> {
+    match parse_ids(&read::<Option<Vec<u8>>>(reply)?.unwrap_or_default())?[..] {
+        [first, second] => Ok(Some(Token(first, second))),
+        _ => Ok(None),
+    }
 }
 
 /// The second halves of tokens, one after another.

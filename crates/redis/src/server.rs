@@ -2,13 +2,18 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
+use std::hash::{BuildHasher, Hash};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
 use contract::error::Result;
+use contract::settings::Settings;
+use host::{Host, Search};
 use redis_client::{Client, Endpoint, Keys, Token, Url, watchdog};
+use xxhash_rust::xxh3::Xxh3DefaultBuilder;
 
+use crate::dead::Reaper;
 use crate::reply::Notice;
 use crate::sweeper::Sweeper;
 
@@ -29,6 +34,11 @@ pub struct Server {
     /// The thread's waiters, each with the news for it.
     pub inbox: RefCell<BTreeMap<Token, Option<Notice>>>,
     sweepers: RefCell<Vec<Arc<Sweeper>>>,
+    has_searched: Cell<bool>,
+}
+
+fn hash(value: impl Hash) -> u64 {
+    Xxh3DefaultBuilder.hash_one(value)
 }
 
 impl Server {
@@ -62,6 +72,7 @@ impl Server {
             client,
             inbox: RefCell::default(),
             sweepers: RefCell::default(),
+            has_searched: Cell::default(),
         })
     }
 
@@ -72,8 +83,27 @@ impl Server {
             *client = Arc::new(Client::new(Arc::clone(&client.endpoint)));
             self.inbox.borrow_mut().clear();
             self.sweepers.borrow_mut().clear();
+            self.has_searched.set(false);
         }
         Arc::clone(&client)
+    }
+
+    /// Frees what the dead of this host have left here. `None` without a host file.
+    pub fn reap(&self, settings: &Settings) -> Option<Reaper> {
+        let (host, client) = (Host::attached(settings)?, self.client());
+        let (endpoint, topology) = (&client.endpoint, client.topology(client.io_deadline()).ok()?);
+        // A failover changes the first, and another URL the second.
+        let server = [
+            hash((&topology.identity, endpoint.database)),
+            hash((&endpoint.addresses, &endpoint.service, endpoint.database)),
+        ];
+        let reaper = Reaper { host, client, server };
+        reaper.search(if self.has_searched.replace(true) {
+            Search::BeforeRequest
+        } else {
+            Search::First
+        });
+        Some(reaper)
     }
 
     /// Has the index among `keys` swept soon after `time` has gone by.

@@ -1,6 +1,6 @@
 //! Looking at Redis without locking: the claims, a page at a time, and the servers' set-up.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::time::Duration;
 
 use contract::claim::{Claim, Mode};
@@ -12,7 +12,7 @@ use redis_client::{Keys, Primary, ScriptCall, Token};
 
 use crate::arguments::Arguments;
 use crate::keys::{self, SLOTS};
-use crate::{Keyspace, reply, script};
+use crate::{Keyspace, dead, reply, script};
 
 impl Keyspace {
     /// Those that keys under the prefix can be on.
@@ -35,15 +35,43 @@ impl Keyspace {
     pub(crate) fn survey(&self, claim: &Claim) -> Result<Vec<Party>> {
         let keys = self.keys_of(claim)?;
         let sections = ["name", "wide", "beneath"];
-        let mut parties =
+        let listed =
             self.read_sections(&keys, &sections[..2 + usize::from(claim.wide)], &claim.name)?;
-        parties.retain(|party| party.claim.overlaps(claim));
-        Ok(parties)
+        Ok(listed.into_iter().map(|it| it.party).filter(|it| it.claim.overlaps(claim)).collect())
+    }
+
+    pub(crate) fn survey_all(&self) -> Result<Vec<Party>> {
+        let read = |keys| self.read_sections(keys, &["all"], b"");
+        let listed = self.indexes()?.iter().map(read).collect::<Result<Vec<_>>>()?;
+        Ok(listed.into_iter().flatten().map(|it| it.party).collect())
+    }
+
+    /// Ends the holds of one process, but not its leases or its waits. Returns their claims.
+    pub fn release_process(&self, host: &[u8], pid: u32) -> Result<Vec<Claim>> {
+        let (client, mut claims) = (self.server.client(), Vec::new());
+        for keys in self.indexes()? {
+            let mut listed = self.read_sections(&keys, &["all"], b"")?;
+            listed.retain(|Listed { party, .. }| {
+                party.is_holder
+                    && party.process.as_ref().is_some_and(|it| it.host == host && it.pid == pid)
+            });
+            let tokens =
+                Vec::from_iter(BTreeSet::from_iter(listed.iter().filter_map(|it| it.token)));
+            let mut ended = HashSet::new();
+            for tokens in tokens.chunks(dead::BATCH) {
+                let holders = dead::evict(&client, &keys, tokens, None, client.io_deadline())?;
+                ended.extend(holders.into_iter().map(|(token, _)| Some(token)));
+            }
+            claims.extend(
+                listed.into_iter().filter(|it| ended.contains(&it.token)).map(|it| it.party.claim),
+            );
+        }
+        Ok(claims)
     }
 
     /// Without a hash tag a Cluster has an index for each slot in use. Asking for each by name
     /// takes the same time however many other keys there are.
-    pub(crate) fn survey_all(&self) -> Result<Vec<Party>> {
+    fn indexes(&self) -> Result<Vec<Keys>> {
         let deadline = self.server.client().io_deadline();
         let is_cluster = self.server.client().topology(deadline)?.is_cluster;
         let mut indexes = Vec::from_iter(keys::of_single_index(&self.prefix, is_cluster));
@@ -65,8 +93,7 @@ impl Keyspace {
                 );
             }
         }
-        let read = |keys| self.read_sections(&keys, &["all"], b"");
-        Ok(indexes.into_iter().map(read).collect::<Result<Vec<_>>>()?.concat())
+        Ok(indexes)
     }
 
     fn slots_by_primary(&self) -> Result<Vec<Vec<u16>>> {
@@ -79,7 +106,7 @@ impl Keyspace {
         Ok(topology.addresses().filter(|&primary| seen.insert(primary)).map(slots_of).collect())
     }
 
-    fn read_sections(&self, keys: &Keys, sections: &[&str], name: &[u8]) -> Result<Vec<Party>> {
+    fn read_sections(&self, keys: &Keys, sections: &[&str], name: &[u8]) -> Result<Vec<Listed>> {
         let (mut parties, mut seen) = (Vec::new(), HashSet::new());
         let client = self.server.client();
         for &section in sections {
@@ -96,11 +123,11 @@ impl Keyspace {
                 let page;
                 (cursor, page) = parse_page(reply)?;
                 // A request that was renewed between two pages can be on both.
-                let is_new = |it: &Listed| seen.insert((it.token.clone(), it.party.claim.hash));
+                let is_new = |it: &Listed| seen.insert((it.token, it.party.claim.hash));
                 parties.extend(page.into_iter().filter(is_new));
             }
         }
-        Ok(show_cohorts(parties).into_iter().map(|it| it.party).collect())
+        Ok(show_cohorts(parties))
     }
 }
 
@@ -109,7 +136,8 @@ const COHORT: Mode = Mode(1_000_001);
 
 /// One claim of a request, as the script lists it.
 struct Listed {
-    token: String,
+    /// `None` for another program's key.
+    token: Option<Token>,
     party: Party,
     /// Its arrival and the time since, if it has queued.
     arrival: (u64, Duration),
@@ -140,7 +168,7 @@ fn parse_page(reply: Value) -> Outcome<(Option<Vec<u8>>, Vec<Listed>)> {
     let cursor = read(next())?;
     let parse = |entry| {
         let mut next = fields(entry)?;
-        let (token, name) = (read(next())?, read::<Vec<u8>>(next())?);
+        let (token, name) = (reply::parse_token(next())?, read::<Vec<u8>>(next())?);
         let claim = Claim::new(&name, Mode(read(next())?));
         let claim = Claim { wide: read(next())?, ..claim };
         let (is_holder, serial) = (read(next())?, read(next())?);

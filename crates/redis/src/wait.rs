@@ -12,11 +12,12 @@ use std::time::{Duration, Instant};
 use contract::backend::{Entry, Nesting, Request, queue_full};
 use contract::error::{Error, Result, fail};
 use contract::time::Deadline;
-use host::{Id, Slot};
+use host::{Id, Search, Slot};
 use redis_client::{Keys, Node, ScriptCall, Token};
 
 use crate::arguments::Arguments;
-use crate::cohort::{self, Follower, Step};
+use crate::cohort::{Follower, Step};
+use crate::dead::Reaper;
 use crate::describe::describe;
 use crate::grant::{self, Grant, Stamp};
 use crate::hold::Hold;
@@ -31,8 +32,11 @@ const TEST_EVERY: Duration = Duration::from_secs(1);
 pub struct Wait {
     pub server: Rc<Server>,
     pub hold: Arc<Hold>,
-    /// Its entry in the host file, for as long as it is, or may become, a member of a cohort.
+    /// Its entry in the host file. A lease has none.
     pub slot: Option<Slot>,
+    pub reaper: Option<Reaper>,
+    /// The request in its way, at the latest heartbeat.
+    blocker: Option<Token>,
     /// Once it may enter: its fence, and since when.
     pub entered: Option<(u64, Instant)>,
     /// A call may have been carried out unseen, or may still be on its way.
@@ -68,6 +72,7 @@ impl Wait {
         keyspace: &Keyspace,
         hold: Arc<Hold>,
         slot: Option<Slot>,
+        reaper: Option<Reaper>,
         request: &Request,
     ) -> Self {
         let (arguments, fields) = describe(keyspace, &hold, slot.as_ref(), request);
@@ -80,6 +85,8 @@ impl Wait {
             arguments,
             fields,
             slot,
+            reaper,
+            blocker: None,
             _listed: token::Listed::new(token::of_owner(request.owner), hold.token),
             may_queue: request.queue,
             is_lease: keyspace.lease_owner.is_some(),
@@ -115,7 +122,10 @@ impl Wait {
                 Some(notice) => !self.accept(notice),
                 None => {
                     let is_cut = |(node, _): &(Arc<Node>, _)| !node.connection.is_open();
-                    self.heartbeat.as_ref().is_some_and(is_cut) || self.next_beat.has_passed()
+                    self.reaper.iter().for_each(|reaper| reaper.search(Search::WhileWaiting));
+                    self.heartbeat.as_ref().is_some_and(is_cut)
+                        || self.next_beat.has_passed()
+                        || self.ends_dead_blocker()
                 }
             },
         };
@@ -126,6 +136,14 @@ impl Wait {
             }
         }
         self.entered.is_some()
+    }
+
+    /// Returns whether the request in its way was a holder of this host that had died.
+    fn ends_dead_blocker(&mut self) -> bool {
+        let Some((reaper, blocker)) = self.reaper.as_ref().zip(self.blocker) else { return false };
+        // After a failure, the next heartbeat names it again.
+        reaper.host.dead(blocker.0, blocker.1).is_some()
+            && reaper.end_if_dead(&self.hold.keys, self.blocker.take())
     }
 
     pub fn last_look(&mut self) -> Result<bool> {
@@ -239,24 +257,28 @@ impl Wait {
             }
             Answer::Again => None,
             Answer::Queued(queued) => {
-                self.slot
-                    .iter()
-                    .for_each(|slot| cohort::drop_dead(slot, &queued.members, &self.hold));
+                self.slot.iter().for_each(|slot| slot.note_grant(false));
                 self.next_beat = Deadline::after(
                     self.pace.pause(&queued, queued.is_subscribed && node.is_notified()),
                 );
                 (self.arrival, self.lease_key) = (Some(queued.arrival), queued.lease_key);
-                self.heartbeat = Some((node, stamp));
+                (self.heartbeat, self.blocker) = (Some((node, stamp)), queued.blocker);
+                if self.ends_dead_blocker() {
+                    self.next_beat = Deadline::now();
+                }
                 Some(Entry::Queued(()))
             }
             // Another program may have deleted the key of the lease that is in the way.
-            Answer::Busy { lease_key: Some(key) }
+            Answer::Busy { lease_key: Some(key), .. }
                 if self.lease_key.is_none() && !self.hold.keys.names.contains(&key) =>
             {
                 self.lease_key = Some(key);
                 None
             }
-            Answer::Busy { .. } => Some(Entry::Busy),
+            Answer::Busy { blocker, .. } => {
+                self.blocker = blocker;
+                (!self.ends_dead_blocker()).then_some(Entry::Busy)
+            }
             Answer::Full(at) => {
                 return Err(queue_full(&self.hold.claims[at % self.hold.claims.len()]));
             }
@@ -265,6 +287,7 @@ impl Wait {
 
     /// Acts on a grant to the latest heartbeat. Returns false if that is of no use.
     fn take_grant(&mut self, fence: u64, ahead: Option<Vec<Id>>) -> bool {
+        self.slot.iter().for_each(|slot| slot.note_grant(true));
         match (ahead, &self.slot) {
             (Some(ahead), Some(slot)) => {
                 let follower = Follower::new(slot, ahead);
@@ -275,7 +298,9 @@ impl Wait {
                 true
             }
             (Some(_), None) => false,
-            (None, _) => self.begin(fence).then(|| self.slot = None).is_some(),
+            (None, _) => {
+                self.begin(fence).then(|| self.slot.as_ref().map(Slot::leave_group)).is_some()
+            }
         }
     }
 
@@ -313,7 +338,8 @@ impl Wait {
 
     /// Listens for up to `limit`. Returns the news about the latest heartbeat.
     fn listen(&self, limit: Duration) -> Option<Notice> {
-        let (token, limit) = (self.hold.token, limit.min(self.next_beat.left()));
+        let pause = self.reaper.as_ref().map_or(limit, |it| it.host.pause(self.slot.is_some()));
+        let (token, limit) = (self.hold.token, limit.min(pause).min(self.next_beat.left()));
         let has_news = self.server.inbox.borrow().get(&token) != Some(&None);
         match &self.heartbeat {
             _ if has_news => {}

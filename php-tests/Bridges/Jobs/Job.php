@@ -20,16 +20,19 @@ class Job implements ShouldQueue
     use Queueable;
 
     public $tries;
+    public $timeout;
     private static array $leaked = [];
 
     public function __construct(public string $name)
     {
+        $this->timeout = $name === 'hangs' ? 1 : null;
     }
 
     public function middleware()
     {
         return match ($this->name) {
             'locked' => [new LockJob(Baton::rule('checkout', goods: 1, user: 2), releaseAfter: 60)],
+            'hangs', 'after it' => [new LockJob('goods:1')],
             'dropped' => [new LockJob('goods:1', releaseAfter: null)],
             'without overlapping' => [new WithoutOverlapping('key', 60)],
             default => [],
@@ -38,7 +41,9 @@ class Job implements ShouldQueue
 
     public function handle()
     {
-        if ($this->name === 'leaks a transaction') {
+        if ($this->name === 'hangs') {
+            sleep(600);
+        } elseif ($this->name === 'leaks a transaction') {
             DB::beginTransaction();
             Baton::lock('leak')->synchronized(fn () => DB::table('goods')->update(['stock' => 0]));
         } elseif (str_starts_with($this->name, 'leaks')) {

@@ -8,6 +8,8 @@ use Baton\TimeoutException;
 use BatonTests\Bridges\Jobs\Job;
 use BatonTests\Bridges\Support\App;
 use BatonTests\Bridges\Support\LaravelApp;
+use BatonTests\Support\Process;
+use BatonTests\Support\Redis;
 use BatonTests\Support\TestCase;
 use Illuminate\Http\Request;
 use Illuminate\Support\Facades\Queue;
@@ -39,6 +41,14 @@ final class WorkersTest extends TestCase
         }));
         App::succeed($first->tell());
         self::assertSame(1, $app->run(fn () => Queue::size()));
+    }
+
+    public function testJobThatRunsIntoItsTimeoutDoesNotCostTheNextItsOnlyTry()
+    {
+        self::needsPcntl();
+        $app = (new LaravelApp(['ttl' => 600]))->useRedis(Redis::shared());
+        self::assertSame(-Process::KILL, self::work($app, 'hangs')->wait());
+        self::assertSame('after it', self::work($app, 'after it')->next());
     }
 
     /**

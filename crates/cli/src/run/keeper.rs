@@ -76,11 +76,8 @@ pub fn keep(
                 Event::Granted { fence } => break fence,
                 Event::Ended(outcome) => return Ok(outcome.map(|()| ExitCode::SUCCESS)?),
                 Event::SafeUntil(_) | Event::Signal(Signal::SIGCHLD) => {}
-                // A waiter that ends leaves the queue.
-                Event::Signal(STOP_WAITING) | Event::FrontIsGone => {
-                    std::process::exit(128 + Signal::SIGINT as i32)
-                }
-                Event::Signal(signal) => std::process::exit(128 + signal as i32),
+                Event::Signal(STOP_WAITING) | Event::FrontIsGone => stop_waiting(Signal::SIGINT),
+                Event::Signal(signal) => stop_waiting(signal),
             }
         };
         let status = supervise(&options.command, fence, group, &events);
@@ -92,6 +89,12 @@ pub fn keep(
             .find_map(|event| if let Event::Ended(outcome) = event { Some(outcome) } else { None });
         Ok(released.transpose().map(|_| ExitCode::from(status))?)
     })
+}
+
+/// The lock may be on its way, but the program has not started.
+fn stop_waiting(signal: Signal) -> ! {
+    baton_redis::release_and_end(0, || true);
+    std::process::exit(128 + signal as i32)
 }
 
 /// Shows the program's name where PHP's holders show their file.

@@ -19,6 +19,7 @@ use super::script_call::{Effect, ScriptCall};
 use super::topology::{self, Topology};
 use super::url::{Address, Endpoint};
 
+pub(crate) const CALLS_PER_ROUND_TRIP: usize = 128;
 const SHORTEST_CONNECT: Duration = Duration::from_millis(100);
 const TRIES_ON_BROKEN_CONNECTIONS: u32 = 3;
 /// The pause between tries while the servers settle grows by this each time, up to ten times it.
@@ -121,6 +122,18 @@ impl Client {
             Cause::Refused if call.is_in_doubt => Error::new(Kind::Unavailable, failure.message()),
             _ => failure.into(),
         })
+    }
+
+    /// Runs calls of one kind in few round trips, and repeats them all after a failure. Returns whether
+    /// each was answered in the end.
+    pub fn run_all(&self, calls: &mut [ScriptCall], deadline: Deadline) -> bool {
+        let pace = Pace { deadline, silence: self.silence(), hold_ends: Deadline::NEVER };
+        let mut run = |batch: &mut [ScriptCall]| {
+            let attempt = || self.attempt(batch, pace)?.into_iter().try_for_each(|it| it.map(drop));
+            with_retries(deadline, attempt).is_ok()
+        };
+        calls.chunks_mut(CALLS_PER_ROUND_TRIP).map(&mut run).filter(|&is_done| !is_done).count()
+            == 0
     }
 
     /// Lends the connection for `slot`, for commands other than the script.

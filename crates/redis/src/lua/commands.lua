@@ -51,10 +51,10 @@ end
 -- Returns: the fence alone for a plain grant; or a word, its `findings`, and after
 --   'granted': the fence, whether a notice to it was missed, and in a cohort the members ahead;
 --   'queued': the arrival, the place in the queue, for how long the blocker is sure to notify, whether
---     it is subscribed, the key of a lease that is in the way, the members of its group's cohort,
+--     it is subscribed, the key of a lease that is in the way, the blocker's token,
 --     about how many wait under the prefix, and whether its blocker is a waiter;
 --   'again': nothing, as it has only cleared expired requests out of its way;
---   'busy': that key;
+--   'busy': that key and that token;
 --   'full': the position of the claim that has a full queue.
 function commands.acquire()
   collect_garbage(BATCH)
@@ -85,7 +85,7 @@ function commands.acquire()
     return request.stored and { 'again', findings(overdue) } or refuse({ 'again', findings(overdue) })
   end
   local lease_key = blocker and blocker.value and blocker.claims[1].key or nil
-  if claim and not arguments.may_queue then return refuse({ 'busy', findings(overdue), lease_key }) end
+  if claim and not arguments.may_queue then return refuse({ 'busy', findings(overdue), lease_key or false, blocker and blocker.token }) end
   if claim and request.arrival == math.huge then
     for at, asked in ipairs(request.claims) do
       if is_full(asked, arguments.max_waiters and arguments.max_waiters[at]) then return refuse({ 'full', findings(overdue), at }) end
@@ -116,17 +116,18 @@ function commands.acquire()
   return {
     'queued', findings(overdue),
     request.arrival, place_of(request, claim), quiet_for, is_subscribed and 1 or 0, lease_key or false,
-    own_cohort(cohort_of(claim.name)), read('ZLEXCOUNT', '[#', '(#' .. digits(now + LONGEST_LIFE)),
+    blocker and blocker.token or false, read('ZLEXCOUNT', '[#', '(#' .. digits(now + LONGEST_LIFE)),
     blocker and not blocker.held and 1 or 0,
   }
 end
 
--- Starts the `ttl` of a hold anew. Returns whether the hold was still there.
+-- Starts the `ttl` of a hold anew, or takes a shorter one, of which 0 ends it. Returns whether the hold is still there.
 function commands.renew()
   local request = live(own_token)
   if not (request and request.held) then return 0 end
+  if arguments.ttl == 0 then return drop(request) or 0 end
   request.pins = pins_keys
-  hold(request, expiry_after(request.ttl))
+  hold(request, expiry_after(math.min(request.ttl, arguments.ttl or FOREVER)))
   return 1
 end
 
@@ -145,16 +146,25 @@ function commands.release()
   return members ~= '' and (request and members or '-' .. members) or request and 1 or 0
 end
 
--- Ends a member of a cohort that its host has found dead or gone. Takes whether it `was_inside`,
--- and for one that lives the `last_fence` that it may have. Returns the dead holders.
+-- Ends the requests with the joined `tokens`, but no lease, and with a `last_fence` only members of a cohort
+-- up to that. Returns those that held, each as its position, name and process; and the keys that are not declared,
+-- whose holders it has left.
 function commands.evict()
-  local member = live(own_token)
-  -- It may have left the cohort since, and hold the name alone, which takes no entry on its host.
-  if member and member.claims[1].mode == COHORT and member.fence <= (arguments.last_fence or math.huge) then
-    if arguments.was_inside then recovered[1] = { member.claims[1].name, process_of(member) } end
-    drop(member)
+  local ended, missing = {}, {}
+  for at = 0, #arguments.tokens / (2 * HALF) - 1 do
+    local request, before = live(arguments.tokens:sub(2 * HALF * at + 1, 2 * HALF * (at + 1))), #missing
+    local last_fence = arguments.last_fence
+    if request and not request.value and (not last_fence or request.claims[1].mode == COHORT and request.fence <= last_fence) then
+      for _, claim in ipairs(request.held and request.claims or {}) do
+        if not declared[claim.key] then missing[#missing + 1] = claim.key end
+      end
+      if #missing == before then
+        if request.held then ended[#ended + 1] = { at, request.claims[1].name, process_of(request) } end
+        drop(request)
+      end
+    end
   end
-  return recovered
+  return { ended, missing }
 end
 
 -- From a short path that could not notify the `requests` that it has handed the lock. Returns its `reply`.

@@ -51,7 +51,7 @@ impl Redis {
     fn keyspace(&self) -> Keyspace {
         let server = Server::new(Endpoint::parse(self.url.as_bytes()).unwrap());
         let (prefix, ttl) = ((*b"p:").into(), Duration::from_secs(600));
-        Keyspace { server, prefix, ttl, lease_owner: None, is_fair: false }
+        Keyspace { server, prefix, ttl, lease_owner: None, is_fair: false, max_hold: None }
     }
 
     fn assert_empty(&self) {

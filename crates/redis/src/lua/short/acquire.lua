@@ -17,7 +17,7 @@ if is_acquire then
       expired = math.max(expired, redis_call('ZLEXCOUNT', index, '[' .. PINS, '(' .. PINS .. string.format(NUMBER, now + 1)))
     end
     if expired > BATCH then findings = { {}, {}, 1 } elseif expired > 0 then break end
-    if front and not arguments.may_queue then return { now, { 'busy', findings, lease and key } } end
+    if front and not arguments.may_queue then return { now, { 'busy', findings, lease and key or false, holder_token } } end
     fields = arguments
   end
 
@@ -79,7 +79,7 @@ if is_acquire then
     end
     reply = {
       'queued', findings, request.arrival, place, lease and 0 or held_until - now,
-      is_subscribed and 1 or 0, lease and key or false, ahead,
+      is_subscribed and 1 or 0, lease and key or false, holder_token,
       own_record and redis_call('ZLEXCOUNT', index, '[#', '(#' .. string.format(NUMBER, now + LONGEST_LIFE)) or size, 0,
     }
   end
