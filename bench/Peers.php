@@ -19,15 +19,15 @@ final class Peers
         }
     }
 
-    public static function redis(string $peer, int $port, string $name): Closure
+    public static function redis(string $peer, int $port, string $name, int $ttl = self::SECONDS): Closure
     {
         self::load();
         $redis = new \Redis();
         PHP_SAPI === 'cli' ? $redis->connect('127.0.0.1', $port) : $redis->pconnect('127.0.0.1', $port);
         return match ($peer) {
-            'php-lock' => ( new \malkusch\lock\mutex\PHPRedisMutex([$redis], $name, self::SECONDS) )->synchronized(...),
+            'php-lock' => ( new \malkusch\lock\mutex\PHPRedisMutex([$redis], $name, $ttl) )->synchronized(...),
             'Symfony' => self::symfony(new \Symfony\Component\Lock\Store\RedisStore($redis), $name),
-            'Laravel' => self::laravel($port, $name),
+            'Laravel' => self::laravel($port, $name, ttl: $ttl),
             default => self::setNx($redis, $name),
         };
     }
@@ -64,7 +64,7 @@ final class Peers
     }
 
     /** Cache::lock() on as little of an application as it needs. */
-    public static function laravel(int $port, string $name, bool $bridged = false): Closure
+    public static function laravel(int $port, string $name, bool $bridged = false, int $ttl = self::SECONDS): Closure
     {
         require_once '/usr/share/php/Illuminate/autoload.php';
         $connections = ['default' => ['host' => '127.0.0.1', 'port' => $port]];
@@ -72,7 +72,7 @@ final class Peers
         $app->instance('config', new \Illuminate\Config\Repository(['database' => ['redis' => $connections]]));
         $redis = new \Illuminate\Redis\RedisManager($app, 'phpredis', $connections);
         $store = $bridged ? new \Baton\Laravel\LeaseStore($redis) : new \Illuminate\Cache\RedisStore($redis);
-        return static fn (callable $code): mixed => $store->lock($name, self::SECONDS)->block(self::SECONDS, $code);
+        return static fn (callable $code): mixed => $store->lock($name, $ttl)->block(self::SECONDS, $code);
     }
 
     public static function swoole(): Closure

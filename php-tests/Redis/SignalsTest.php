@@ -20,9 +20,6 @@ use function BatonTests\Support\until;
 /** A process that is told to end releases. Those who check are on other hosts, and so have no proof of its death. */
 final class SignalsTest extends HostsCase
 {
-    /** As a shell's background job, the tests themselves ignore some. */
-    private const DEFAULT_ACTIONS = ['env', '--default-signal', 'prlimit', '--core=0'];
-
     /**
      * @testWith [1]
      *           [2]
@@ -32,7 +29,7 @@ final class SignalsTest extends HostsCase
     public function testHolderReleasesAndStillEndsByTheSignal($signal)
     {
         $at = $this->at;
-        $holder = $this->holder(fn () => $at->lock(), $this->host(), self::DEFAULT_ACTIONS);
+        $holder = $this->holder(fn () => $at->lock(), $this->host(), Process::DEFAULT_ACTIONS);
         $waiter = $this->waiterOn('there');
         self::assertSame([-$signal, 'in'], [$holder->signal($signal)->wait(), $waiter->next()]);
     }

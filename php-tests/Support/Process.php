@@ -9,6 +9,8 @@ final class Process
     public const TERM = 15;
     public const CONTINUE = 18;
     public const STOP = 19;
+    /** A wrapper under which signals end a process, without a core. A shell's background job ignores some. */
+    public const DEFAULT_ACTIONS = ['env', '--default-signal', 'prlimit', '--core=0'];
 
     public readonly int $pid;
     public readonly int $parent;

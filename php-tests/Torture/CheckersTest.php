@@ -66,6 +66,20 @@ final class CheckersTest extends TortureCase
         }
     }
 
+    public function testHistoryLetsAnotherEnterBesideAProcessThatIsBeingEndedUnlessThatRunsOn()
+    {
+        $history = new History();
+        $history->doom(7);
+        foreach (['7.0' => 'a', '7.1' => 'b'] as $section => $name) {
+            $history->begin($section, $name, 5, 10, 11);
+            $history->enter($section, $name, 1);
+            $history->enter("8.$name", $name, 2);
+        }
+        $history->end('7.0', 'killed');
+        self::assertSame([], $history->takeLosses());
+        self::assertThrows(Violation::class, 'ran on', fn () => $history->leave('7.1', 1));
+    }
+
     public function testHistoryHandsOverEachLossAndEachOverlapOnce()
     {
         $history = new History();

@@ -35,10 +35,10 @@ final class SliceTest extends TortureCase
         self::assertWithstands(fn () => new Hosts\Soak(1, 10_000), Hosts\Soak::EVENTS);
     }
 
-    public function testCohortsUnderANemesis()
+    public function testCohortsAndSignalsUnderANemesis()
     {
         self::needsReleasedBuild();
-        $plans = ['Sentinel' => [Nemesis\Nemesis::IN_COHORTS]];
+        $plans = ['Sentinel' => [Nemesis\Nemesis::IN_COHORTS, 'signalled holders']];
         self::assertWithstands(fn () => new Campaign($plans, 1), ['Sentinel: faults in a cohort']);
     }
 

@@ -31,7 +31,7 @@ final class Campaign
             'Cluster' => [...$common, Strain::OF_MEMORY],
             'Sentinel?replicas=1' => [...$common, ...Nemesis::SPLIT_BRAINS, Strain::OF_MEMORY],
             'Cluster?replicas=1' => [...$common, ...Nemesis::SPLIT_BRAINS],
-            'Proxy' => ['paused holders', 'killed holder', Nemesis::IN_COHORTS, ...Strain::ALL],
+            'Proxy' => ['paused holders', 'killed holder', 'signalled holders', Nemesis::IN_COHORTS, ...Strain::ALL],
         ];
         foreach ($setUps as $setUp => $faults) {
             for ($round = 0; $round < self::ROUNDS * $percent / 100; $round++) {

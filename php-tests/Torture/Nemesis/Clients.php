@@ -2,6 +2,7 @@
 
 namespace BatonTests\Torture\Nemesis;
 
+use Baton\Monitor;
 use BatonTests\Support\Build;
 use BatonTests\Support\Process;
 use BatonTests\Support\Redis;
@@ -56,7 +57,8 @@ final class Clients
     {
         [$url, $store, $seed, $flaw] = [$this->url, $this->store->address, mt_rand(), $this->flaw];
         $ini = ['baton.table' => ($this->tables = array_reverse($this->tables))[0]];
-        $client = Process::php(fn () => (new Client($url, $store, $seed, $flaw))->run(), $ini, $build->wrapper());
+        $wrapper = [...Process::DEFAULT_ACTIONS, ...$build->wrapper()];
+        $client = Process::php(fn () => (new Client($url, $store, $seed, $flaw))->run(), $ini, $wrapper);
         $this->processes[$client->pid] = $client->tell($this->pace);
     }
 
@@ -110,6 +112,16 @@ final class Clients
         $this->replace(current($this->holders()));
     }
 
+    /** With each signal in turn. Their locks must be gone when they are. */
+    public function signalHolders()
+    {
+        foreach ([1, 2, 3, Process::TERM] as $signal) {
+            $this->replace($holder = current($this->holders()), $signal);
+            $holders = array_merge(...array_column(Monitor::locks($this->url, ''), 'holders'));
+            in_array($holder->pid, array_column($holders, 'pid')) && throw new Violation("Signal $signal left a lock");
+        }
+    }
+
     /** Returns the name of a long hold, as soon as there is one. With $isNext, one that has yet to begin. */
     public function awaitLongHold(bool $isNext = false): string
     {
@@ -146,9 +158,10 @@ final class Clients
         array_map(fn () => $this->start(), range(1, self::COUNT));
     }
 
-    private function replace(Process $client)
+    private function replace(Process $client, int $signal = Process::KILL)
     {
-        $client->kill();
+        $this->store->doom($client->pid);
+        $client->signal($signal)->wait() === -$signal || throw new Violation('A client failed: ' . $client->log());
         unset($this->processes[$client->pid]);
         $this->start();
     }

@@ -20,6 +20,8 @@ final class History
     /** For each section whose code has started and that has no verdict yet, the first arguments of its Loss. */
     private array $begun = [];
     private array $losses = [];
+    /** As keys: the processes that are being ended, whose locks may be freed as soon as they run no more. */
+    private array $doomed = [];
     private array $figures = [
         'sections' => 0, 'updates' => 0, 'overlaps' => 0, 'writes refused for their fence' => 0,
         'LockLostExceptions' => 0, 'holders killed' => 0,
@@ -29,6 +31,11 @@ final class History
     public function begin(string $section, string $name, float $ttl, float $asked, float $entered)
     {
         $this->begun[$section] = func_get_args();
+    }
+
+    public function doom(int $pid)
+    {
+        $this->doomed[$pid] = true;
     }
 
     /** Returns the counter's value. Of two that overlap, the one with the smaller fence has lost its lock. */
@@ -56,6 +63,9 @@ final class History
     public function leave(string $section, ?int $value)
     {
         ['name' => $name, 'fence' => $fence, 'writes' => $writes] = $this->open[$section];
+        if (isset($this->doomed[(int) $section], $this->suspicions[$section])) {
+            throw new Violation("$section ran on after its lock was freed: {$this->suspicions[$section]}");
+        }
         $this->open[$section]['isInside'] = false;
         $counter = &$this->counters[$name];
         if ($fence === $counter['fence']) {
@@ -75,7 +85,8 @@ final class History
         $this->figures[$figure]++;
         $verdict === 'held' && $this->counters[$this->open[$section]['name']]['completed']++;
         $reason = $this->suspicions[$section] ?? null;
-        if (isset($this->begun[$section]) && ($reason || $verdict === 'lost')) {
+        $isExcused = $verdict === 'killed' && isset($this->doomed[(int) $section]);
+        if (isset($this->begun[$section]) && !$isExcused && ($reason || $verdict === 'lost')) {
             $this->losses[] = [...$this->begun[$section], now(), implode('; ', array_filter([$reason, $message]))];
         }
         unset($this->begun[$section], $this->open[$section], $this->suspicions[$section]);

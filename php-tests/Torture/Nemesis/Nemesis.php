@@ -18,7 +18,7 @@ final class Nemesis
     public const FAULTS = [
         'crash of a primary', 'planned failover', 'empty restart of a primary', 'restart of a replica',
         'resharding, or restart of a Sentinel', 'closed connections', 'paused holders', 'killed holder',
-        self::IN_COHORTS,
+        'signalled holders', self::IN_COHORTS,
     ];
     public const IN_COHORTS = 'kills and pauses in cohorts';
     public const PARTITIONS = ['primary cut from clients', 'replies lost'];
@@ -103,6 +103,7 @@ final class Nemesis
             'closed connections' => $this->closeConnections($primary),
             'paused holders' => $this->clients->pauseHolders($this->judge),
             'killed holder' => $this->clients->killHolder(),
+            'signalled holders' => $this->clients->signalHolders(),
             self::IN_COHORTS
                 => $this->inCohorts += $this->clients->harmCohorts($this->servers->primaryOf('a'), $this->judge),
             'primary cut from clients' => $this->partition($names, fn () => $this->network->cutFromClients($primary)),

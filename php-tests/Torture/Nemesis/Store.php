@@ -45,7 +45,11 @@ final class Store
         [$clients, $sections, $violation, $none] = [[], [], null, null];
         for (say(); $ready = [STDIN, $server, ...$clients];) {
             stream_select($ready, $none, $none, null);
-            foreach ($ready as $socket) {
+            // What a process sent before it was ended comes before the entry of its successor.
+            $enters = fn ($it) => in_array($it, $clients, true)
+                && str_starts_with((string) @stream_socket_recvfrom($it, 8, STREAM_PEEK), '["enter"');
+            $entering = array_filter($ready, $enters);
+            foreach ([...array_diff_key($ready, $entering), ...$entering] as $socket) {
                 if ($socket === STDIN) {
                     return;
                 } elseif ($socket === $server) {
