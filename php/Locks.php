@@ -42,6 +42,7 @@ class Locks
      *
      * @param float|null $timeout Seconds to wait; null is the configured default, as for $maxWaiters.
      * @param bool $guardsRows False lets it be taken in a database transaction that has already read.
+     * @param float|null $maxHold On Redis, in place of the setting `max_hold`. INF is no limit.
      * @return Mutex|FlockMutex|RedisMutex|Decorator
      */
     public function lock(
@@ -50,12 +51,13 @@ class Locks
         int $permits = 1,
         ?int $maxWaiters = null,
         bool $guardsRows = true,
+        ?float $maxHold = null,
     ): Lock {
-        $lock = (new Driver($this->config))->lock($name, $timeout, $permits, $maxWaiters);
+        $lock = (new Driver($this->config))->lock($name, $timeout, $permits, $maxWaiters, $maxHold);
         if ($this->transactions === null) {
             return $lock;
         }
-        $specs = [Spec::of($name, $timeout, $permits, $maxWaiters, $guardsRows)];
+        $specs = [Spec::of($name, $timeout, $permits, $maxWaiters, $guardsRows, $maxHold)];
         return new TransactionalLock($lock, $specs, $this->transactions, $this->config->holdInTransactions);
     }
 
@@ -80,7 +82,7 @@ class Locks
 
     /**
      * All the locks of a declared rule, as in `rule('checkout', goods: [1, 2], user: 7)`.
-     * It also takes `timeout`, `maxWaiters` and `guardsRows`, as lock() does.
+     * It also takes `timeout`, `maxWaiters`, `guardsRows` and `maxHold`, as lock() does.
      */
     public function rule(string $ruleName, mixed ...$values): Lock
     {
@@ -191,7 +193,8 @@ class Locks
     {
         $locks = [];
         foreach ($specs as $it) {
-            $lock = $this->lock($it['name'], $it['timeout'], $it['permits'], $it['maxWaiters'], $it['guardsRows']);
+            ['name' => $name, 'timeout' => $timeout, 'permits' => $permits] = $it;
+            $lock = $this->lock($name, $timeout, $permits, $it['maxWaiters'], $it['guardsRows'], $it['maxHold']);
             $lock = $it['wide'] ? $lock->wide() : $lock;
             $locks[] = $it['shared'] ? $lock->shared() : $lock;
         }

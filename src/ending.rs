@@ -19,7 +19,8 @@ pub fn watch_signals() {
 }
 
 extern "C" fn on_signal(signal: c_int) {
-    match os::signal::can_end_process().then(|| release_and_end(signal, is_only_thread)) {
+    let is_sure = os::signal::can_end_process() && is_only_thread();
+    match is_sure.then(|| release_and_end(Some(signal), Some(os::signal::thread()))) {
         Some(Ending::Released) => os::signal::end_by(signal),
         Some(Ending::Deferred) => {}
         Some(Ending::NothingReleased) | None => os::signal::take_default_action(signal),
@@ -28,5 +29,7 @@ extern "C" fn on_signal(signal: c_int) {
 
 /// Apache shuts PHP down from its own signal handler, and exits.
 pub fn on_shutdown_in_request() {
-    release_and_end(0, is_only_thread);
+    if is_only_thread() {
+        release_and_end(None, Some(os::signal::thread()));
+    }
 }

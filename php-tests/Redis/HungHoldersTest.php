@@ -79,11 +79,15 @@ final class HungHoldersTest extends HostsCase
         self::assertTrue($lease->release());
     }
 
-    public function testSettingOfLocksLimitsItsHolds()
+    public function testLocksTakeTheLimitFromTheCallTheRuleOrTheSetting()
     {
-        $locks = new Locks(['driver' => 'redis', 'url' => $this->at->url, 'max_hold' => '0.05']);
-        $hang = fn () => $locks->lock('a')->synchronized(fn () => usleep(100_000));
-        self::assertThrows(LockLostException::class, 'maxHold of 0.05 s', $hang);
+        $rules = ['brief' => ['a', 'max_hold' => 0.02]];
+        $locks = new Locks(['driver' => 'redis', 'url' => $this->at->url, 'max_hold' => '0.05', 'rules' => $rules]);
+        $hang = fn ($lock) => fn () => $lock->synchronized(fn () => usleep(100_000) ?? 'whole');
+        self::assertThrows(LockLostException::class, 'maxHold of 0.05 s', $hang($locks->lock('a')));
+        self::assertThrows(LockLostException::class, 'maxHold of 0.02 s', $hang($locks->rule('brief')));
+        self::assertSame('whole', $hang($locks->lock('a', maxHold: INF))());
+        self::assertSame('whole', $hang($locks->rule('brief', maxHold: 60))());
         self::assertThrows(\InvalidArgumentException::class, 'max_hold', fn () => new Locks(['max_hold' => 0]));
     }
 

@@ -185,13 +185,32 @@ final class KilledHoldersTest extends HostsCase
         self::assertTrue($this->isFreeOn('here'));
     }
 
-    public function testBatonRunThatIsKilledWithItsKeeperIsFreedByTheNext()
+    public function testOnePermitIsFreedAmongManyLivingHolds()
     {
-        $table = $this->at->file('here');
-        $run = ['baton', '--table', $table, '--redis', $this->at->url, 'run', "{$this->at->scope}a", '--ttl', 600];
-        $first = new Process([...$run, '--', 'sleep', 600]);
-        posix_kill(until(fn () => $this->at->lock()->status()->holders)[0]->pid, Process::KILL);
-        $first->wait();
-        self::assertSame(7, (new Process([...$run, '--skip', '--', 'sh', '-c', 'exit 7']))->wait());
+        $at = $this->at;
+        $living = $this->holder(fn () => $at->lock(permits: 2), $this->host());
+        $dead = $this->holder(fn () => $at->lock(permits: 2), $this->host());
+        $worker = $this->spawn(function () use ($at) {
+            $many = array_map(fn ($number) => $at->lock("many:$number")->acquire(), range(1, 200));
+            for (say(); hear(); say(isFree($at->lock(permits: 2)))) {
+                usleep(100_000);
+            }
+        }, $this->host());
+        $worker->next();
+        $dead->kill();
+        self::assertTrue($worker->tell()->next());
+    }
+
+    public function testLockOfBatonRunWhoseKeeperIsKilledIsFreedOnlyOnceItsProgramsChildrenAreGone()
+    {
+        $command = ['baton', '--table', $this->at->file('here'), '--redis', $this->at->url, 'run'];
+        $front = new Process([...$command, "{$this->at->scope}a", '--ttl', 600, '--', 'sh', '-c', 'sleep 600; :']);
+        $keeper = until(fn () => $this->at->lock()->status()->holders)[0]->pid;
+        $waiter = $this->waiterOn('there');
+        $front->signal(Process::STOP);
+        posix_kill($keeper, Process::KILL);
+        until(fn () => str_contains(file_get_contents("/proc/$keeper/stat"), ') Z'));
+        self::assertSame([false, true], [$this->isFreeOn('here'), $waiter->isSilent()]);
+        self::assertSame([137, 'in'], [$front->signal(Process::CONTINUE)->wait(), $waiter->next()]);
     }
 }

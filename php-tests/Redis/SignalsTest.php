@@ -88,6 +88,47 @@ final class SignalsTest extends HostsCase
         }
     }
 
+    /**
+     * @testWith ["forking"]
+     *           ["allocating"]
+     */
+    public function testSignalThatComesWhileMallocIsLockedReleases($work)
+    {
+        $at = $this->at;
+        for ($round = 0; $round < 12; $round++) {
+            $holder = $this->spawn(function () use ($at, $work) {
+                [$guard, $ballast] = [$at->lock()->acquire(0), str_repeat('x', 30 << 20)];
+                for (say(); true;) {
+                    $work === 'forking' ? proc_close(proc_open(['true'], [], $pipes)) : str_repeat('x', 5000);
+                }
+            }, $this->host("h$round"), ['env', 'MALLOC_ARENA_MAX=1', 'USE_ZEND_ALLOC=0']);
+            $holder->next();
+            usleep(mt_rand(0, 5000));
+            self::assertSame([-Process::TERM, true], [$holder->signal(Process::TERM)->wait(), isFree($at->lock())]);
+        }
+    }
+
+    public function testCodeThatTheJitSharesCanSetAHandlerInAProcessWithoutLocks()
+    {
+        self::needsPcntl();
+        self::needs(extension_loaded('Zend OPcache'), 'opcache');
+        $at = $this->at;
+        $jit = ['opcache.enable_cli' => 1, 'opcache.jit' => 'tracing', 'opcache.jit_buffer_size' => '16M'];
+        $parent = $this->spawn(function () use ($at) {
+            foreach ([true, false] as $locks) {
+                if (pcntl_fork() === 0) {
+                    for ($locks && $at->lock(), $call = 0; $call < 1000; $call++) {
+                        \pcntl_signal(\SIGUSR1, \SIG_IGN);
+                    }
+                    exit;
+                }
+                pcntl_wait($status);
+            }
+            say($status);
+        }, $jit + ['opcache.file_update_protection' => 0]);
+        self::assertSame(0, $parent->next());
+    }
+
     public function testRedisThatHangsKeepsNeitherTheProcessNorItsLocksOnAnother()
     {
         [$at, $hung] = [$this->at, new Redis()];
@@ -206,6 +247,18 @@ final class SignalsTest extends HostsCase
         $fpm->master->signal($signal);
         self::assertSame(['in', [0, '']], [$waiter->next(), $fpm->finish($request)]);
         $event === 'stop' ? self::assertSame(0, $fpm->master->wait()) : self::assertSame(1, $fpm->run(fn () => 1));
+    }
+
+    public function testStopOfFpmSparesAChildThatIsNoWorker()
+    {
+        self::needs(Fpm::binary(), 'an FPM binary for this PHP');
+        $file = $this->at->file('pid');
+        $fpm = new Fpm(wrapper: ['sh', '-c', "sleep 30 & echo \$! >$file; exec \"\$@\"", '-']);
+        $fpm->run(fn () => 1);
+        $fpm->master->signal(Process::TERM)->wait();
+        $pid = (int) file_get_contents($file);
+        self::assertStringContainsString(') S', (string) @file_get_contents("/proc/$pid/stat"));
+        posix_kill($pid, Process::KILL);
     }
 
     public function testGracefulStopOfFpmLetsTheRequestFinishUnderItsLock()

@@ -43,15 +43,12 @@ final class Config
         $this->url = self::secret($values['url'] ?? null);
         $this->prefix = self::text($values, 'prefix') ?? 'baton:';
         $this->ttl = self::seconds($values, 'ttl') ?? 30.0;
-        $this->maxHold = self::seconds($values, 'max_hold');
+        $this->maxHold = self::limit($values, 'max_hold');
         $this->holdInTransactions = self::flag($values, 'hold_in_transactions') ?? true;
         $this->rules = self::rules($values['rules'] ?? []);
 
         if (!in_array($this->driver, ['local', 'flock', 'redis'], true)) {
             throw self::invalid('driver', 'must be local, flock or redis, or in a framework auto');
-        }
-        if ($this->maxHold !== null && $this->maxHold < 0.01) {
-            throw self::invalid('max_hold', 'must be 0.01 seconds or more, or null for no limit');
         }
         if ($this->driver === 'flock' && !str_starts_with($this->directory, '/')) {
             throw self::invalid('directory', 'must be an absolute path, for the flock driver');
@@ -93,6 +90,16 @@ final class Config
         }
         $seconds = is_numeric($values[$key]) ? (float) $values[$key] : NAN;
         return $seconds >= 0 ? $seconds : throw self::invalid($key, 'must be a number of seconds, 0 or more');
+    }
+
+    /** @param array<array-key, mixed> $values */
+    public static function limit(#[\SensitiveParameter] array $values, string $key): ?float
+    {
+        if (in_array($values[$key] ?? null, [null, '', false], true)) {
+            return null;
+        }
+        $seconds = is_numeric($values[$key]) ? (float) $values[$key] : NAN;
+        return $seconds >= 0.01 ? $seconds : throw self::invalid($key, 'must be 0.01 seconds or more, or INF');
     }
 
     /** @param array<array-key, mixed> $values */

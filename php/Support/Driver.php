@@ -23,8 +23,13 @@ final class Driver
         MissingExtension::check();
     }
 
-    public function lock(string $name, ?float $timeout, int $permits, ?int $maxWaiters): Mutex|RedisMutex|FlockMutex
-    {
+    public function lock(
+        string $name,
+        ?float $timeout,
+        int $permits,
+        ?int $maxWaiters,
+        ?float $maxHold = null,
+    ): Mutex|RedisMutex|FlockMutex {
         $config = $this->config;
         if ($name === '' || strlen($config->namespace . $name) > 1024) {
             throw new \ValueError('A lock name must be 1 to 1,024 bytes long, with its namespace.');
@@ -48,7 +53,7 @@ final class Driver
                 $retries,
                 $config->prefix,
                 $fair,
-                $config->maxHold,
+                $maxHold ?? $config->maxHold,
             ),
         };
         if ($permits !== 1) {

@@ -13,7 +13,9 @@ final class Rule
     private const PLACEHOLDER = '/\{([A-Za-z_]\w*)\}/';
     private const MODES = ['exclusive', 'shared', 'wide', 'shared wide', 'wide shared'];
     /** The settings that a rule may have, by the names of the arguments that override them. */
-    private const OPTIONS = ['timeout' => 'timeout', 'maxWaiters' => 'max_waiters', 'guardsRows' => 'guards_rows'];
+    private const OPTIONS = [
+        'timeout' => 'timeout', 'maxWaiters' => 'max_waiters', 'guardsRows' => 'guards_rows', 'maxHold' => 'max_hold',
+    ];
 
     /** @param list<array{string, string}> $claims A pattern and a mode each. */
     private function __construct(
@@ -22,6 +24,7 @@ final class Rule
         public readonly ?float $timeout,
         private readonly ?int $maxWaiters,
         private readonly bool $guardsRows,
+        private readonly ?float $maxHold,
     ) {
     }
 
@@ -60,7 +63,8 @@ final class Rule
         }
         try {
             [$timeout, $maxWaiters] = [Config::seconds($options, 'timeout'), Config::count($options, 'max_waiters')];
-            return new self($name, $claims, $timeout, $maxWaiters, Config::flag($options, 'guards_rows') ?? true);
+            $guardsRows = Config::flag($options, 'guards_rows') ?? true;
+            return new self($name, $claims, $timeout, $maxWaiters, $guardsRows, Config::limit($options, 'max_hold'));
         } catch (\InvalidArgumentException $wrong) {
             throw self::invalid($name, 'has a wrong setting. ' . rtrim($wrong->getMessage(), '.'));
         }
@@ -96,10 +100,11 @@ final class Rule
         $timeout = Config::seconds($options, 'timeout') ?? $this->timeout;
         $maxWaiters = Config::count($options, 'maxWaiters') ?? $this->maxWaiters;
         $guardsRows = Config::flag($options, 'guardsRows') ?? $this->guardsRows;
+        $maxHold = Config::limit($options, 'maxHold') ?? $this->maxHold;
         $all = [];
         foreach ($this->claims as [$pattern, $mode]) {
             foreach ($this->names($pattern, $values) as $name) {
-                $lock = $locks->lock($name, $timeout, 1, $maxWaiters, $guardsRows);
+                $lock = $locks->lock($name, $timeout, 1, $maxWaiters, $guardsRows, $maxHold);
                 $lock = str_contains($mode, 'wide') ? $lock->wide() : $lock;
                 $all[] = str_contains($mode, 'shared') ? $lock->shared() : $lock;
             }

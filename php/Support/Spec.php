@@ -11,7 +11,8 @@ use Baton\Lock;
  * driver, and is a plain array, so that it can wait in a job's payload across a deploy.
  *
  * @phpstan-type Shape array{
- *     name: string, timeout: ?float, permits: int, maxWaiters: ?int, guardsRows: bool, shared: bool, wide: bool
+ *     name: string, timeout: ?float, permits: int, maxWaiters: ?int, guardsRows: bool, maxHold: ?float,
+ *     shared: bool, wide: bool
  * }
  */
 final class Spec
@@ -23,10 +24,11 @@ final class Spec
         int $permits = 1,
         ?int $maxWaiters = null,
         bool $guardsRows = true,
+        ?float $maxHold = null,
     ): array {
         return [
             'name' => $name, 'timeout' => $timeout, 'permits' => $permits, 'maxWaiters' => $maxWaiters,
-            'guardsRows' => $guardsRows, 'shared' => false, 'wide' => false,
+            'guardsRows' => $guardsRows, 'maxHold' => $maxHold, 'shared' => false, 'wide' => false,
         ];
     }
 

@@ -46,11 +46,12 @@ final class FakeLocks extends Locks
         int $permits = 1,
         ?int $maxWaiters = null,
         bool $guardsRows = true,
+        ?float $maxHold = null,
     ): FakeLock {
         if ($name === '' || strlen($name) > 1024) {
             throw new \ValueError('A lock name must be 1 to 1,024 bytes long.');
         }
-        return new FakeLock($this, [Spec::of($name, $timeout, $permits, $maxWaiters, $guardsRows)]);
+        return new FakeLock($this, [Spec::of($name, $timeout, $permits, $maxWaiters, $guardsRows, $maxHold)]);
     }
 
     public function wide(string $name, ?float $timeout = null, bool $guardsRows = true): FakeLock

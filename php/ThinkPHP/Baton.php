@@ -14,7 +14,7 @@ use think\Facade;
 
 /**
  * @phpcs:ignore Generic.Files.LineLength
- * @method static Decorator lock(string $name, ?float $timeout = null, int $permits = 1, ?int $maxWaiters = null, bool $guardsRows = true)
+ * @method static Decorator lock(string $name, ?float $timeout = null, int $permits = 1, ?int $maxWaiters = null, bool $guardsRows = true, ?float $maxHold = null)
  * @method static Decorator wide(string $name, ?float $timeout = null, bool $guardsRows = true)
  * @method static Lock all(Lock ...$locks)
  * @method static Lock rule(string $ruleName, mixed ...$values)

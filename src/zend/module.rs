@@ -65,6 +65,7 @@ extern "C" fn start<M: Module>(_: c_int, module: c_int) -> c_int {
         super::keep_for_ever(entries.chain([IniEntryDef::end()]).collect::<Vec<_>>()),
         module,
     );
+    signals::start();
     M::start();
     0
 }

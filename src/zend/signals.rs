@@ -15,6 +15,11 @@ thread_local! {
     static HAS_REPLACED: Cell<bool> = const { Cell::new(false) };
 }
 
+pub(super) fn start() {
+    // SAFETY: the module is starting, on the only thread.
+    unsafe { sys::baton_watch_pcntl_signal() };
+}
+
 pub(super) fn begin_request() {
     HAS_REPLACED.set(false);
     let own = os::signal::thread();

@@ -38,6 +38,7 @@ unsafe extern "C" {
     pub fn baton_fiber_number(numbers: *mut zval, unused_number: i64) -> i64;
     pub fn baton_coroutine_number() -> i64;
     pub fn baton_replace_default_actions(handler: extern "C" fn(c_int));
+    pub fn baton_watch_pcntl_signal();
     pub fn baton_new_object(
         size: usize,
         offset: usize,

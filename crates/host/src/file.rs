@@ -41,9 +41,20 @@ pub struct Layout {
     /// The entries whose requests are not known to be granted, and those that are.
     pub waiting: Bitmap,
     pub granted: Bitmap,
-    /// For the servers whose hash leads there: when the latest search for the dead began.
-    pub searched_at: [AtomicU64; 64],
+    /// For the servers whose hash leads there.
+    pub searches: [Searches; 64],
     pub entries: [Entry; ENTRIES],
+}
+
+/// What the searches for the dead on one server leave for each other.
+#[repr(C)]
+pub struct Searches {
+    /// When the latest began.
+    pub began: AtomicU64,
+    /// The entries at which the next goes on, among the granted and among the waiting.
+    pub cursors: [AtomicU64; 2],
+    /// How many were waiting.
+    pub waiters: AtomicU64,
 }
 
 #[repr(C)]
@@ -165,9 +176,10 @@ impl HostFile {
         if mapped.capacity as usize != ENTRIES {
             return Err(file.damaged());
         }
-        let boot =
-            std::fs::read("/proc/sys/kernel/random/boot_id").map_err(|it| file.unusable(it))?;
-        let identity = xxh3_64_with_seed(&boot, checksum(mapped.id.inode, mapped.id.device));
+        // Without it, no other thread accepts this one's proofs.
+        let boot = std::fs::read("/proc/sys/kernel/random/boot_id");
+        let seed = checksum(mapped.id.inode, mapped.id.device);
+        let identity = boot.map_or_else(|_| os::random(), |boot| xxh3_64_with_seed(&boot, seed));
         Ok(Self { path, mapped, identity, owned: RefCell::default() })
     }
 

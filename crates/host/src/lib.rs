@@ -15,7 +15,7 @@ use std::rc::Rc;
 
 use contract::settings::Settings;
 
-pub use self::dead::{Dead, Search};
+pub use self::dead::{Dead, Search, Voucher};
 use self::file::{ENTRIES, HostFile};
 pub use self::slot::{Slot, Subject};
 

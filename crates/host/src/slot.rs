@@ -11,6 +11,7 @@ use std::time::Duration;
 
 use os::futex;
 
+use crate::dead::WITHHELD;
 use crate::file::{ENTRIES, Entry, HostFile, PLACE_WORDS, Phase, State, checksum};
 use crate::{Host, Id, Server, entry_of, tag_of};
 
@@ -73,7 +74,7 @@ impl Host {
             (&entry.group, group),
             (&entry.checksum, subject.map_or(0, |subject| checksum(group, subject))),
             (&entry.id, id),
-            (&entry.proof, file.proof(group, id, place)),
+            (&entry.proof, file.proof(group, id, place) ^ WITHHELD.load(Relaxed)),
             (&entry.tries, 0),
             (&entry.next_try, 0),
             (&entry.server[0], server[0]),

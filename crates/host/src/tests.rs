@@ -104,9 +104,14 @@ fn a_search_finds_the_dead_of_its_server_by_either_name_again_and_again_until_th
 fn a_waiter_wakes_to_search_unless_it_is_alone_and_less_often_in_a_crowd() {
     let (_directory, settings) = host();
     let (_own, host) = (take(&settings), Host::attached(&settings).unwrap());
-    assert_eq!([true, false].map(|has_slot| host.pause(has_slot).as_millis() == 40), [false, true]);
+    assert_eq!(
+        [true, false].map(|has_slot| host.pause(SERVER, has_slot).as_millis() == 40),
+        [false, true]
+    );
     let _crowd = [(); 200].map(|()| take(&settings));
-    assert!((0..100).map(|_| host.pause(true)).sum::<Duration>() > Duration::from_secs(20));
+    [SERVER, [3, 4]].into_iter().for_each(|server| drop(found(&settings, server)));
+    assert!((0..100).map(|_| host.pause(SERVER, true)).sum::<Duration>() > Duration::from_secs(20));
+    assert_eq!(host.pause([3, 4], true).as_millis(), 40);
 }
 
 #[test]

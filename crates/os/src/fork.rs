@@ -12,6 +12,8 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError, RwLock, RwLockWriteGuard};
 
+use nix::sys::signal::{SigSet, SigmaskHow};
+
 use super::lock;
 
 static GENERATION: AtomicU32 = AtomicU32::new(0);
@@ -26,7 +28,17 @@ static IS_ENDING: RwLock<bool> = RwLock::new(false);
 /// The standard locks are only futex words, so the child can unlock its own copies.
 type List = Mutex<BTreeSet<RawFd>>;
 type Descriptors = MutexGuard<'static, BTreeSet<RawFd>>;
-type Forking = ([Descriptors; 2], RwLockWriteGuard<'static, bool>);
+type Forking = ([Descriptors; 2], RwLockWriteGuard<'static, bool>, Blocked);
+
+/// Keeps signals back until it is dropped. A handler that ran within a fork would find `malloc` locked,
+/// or take the child for its parent.
+struct Blocked(nix::Result<SigSet>);
+
+impl Drop for Blocked {
+    fn drop(&mut self) {
+        let _ = self.0.and_then(|earlier| earlier.thread_set_mask());
+    }
+}
 
 thread_local! {
     static FORKING: Cell<Option<Forking>> = const { Cell::new(None) };
@@ -85,8 +97,10 @@ fn exclude_library() -> RwLockWriteGuard<'static, bool> {
 extern "C" fn before() {
     // In this order, since a library may close a socket.
     let lock_all = || {
-        let (files, library) = (lock(&FILES), exclude_library());
-        Some(([files, lock(&SOCKETS)], library))
+        let files = lock(&FILES);
+        let blocked = Blocked(SigSet::all().thread_swap_mask(SigmaskHow::SIG_BLOCK));
+        let library = exclude_library();
+        Some(([files, lock(&SOCKETS)], library, blocked))
     };
     let _ = FORKING.try_with(|held| held.set(held.take().or_else(lock_all)));
 }
@@ -97,8 +111,8 @@ extern "C" fn in_parent() {
 
 extern "C" fn in_child() {
     GENERATION.fetch_add(1, Ordering::Relaxed);
-    if let Ok(Some((mut lists, _library))) = FORKING.try_with(Cell::take) {
-        for descriptor in lists.iter_mut().flat_map(|list| std::mem::take(&mut **list)) {
+    if let Ok(Some(mut forking)) = FORKING.try_with(Cell::take) {
+        for descriptor in forking.0.iter_mut().flat_map(|list| std::mem::take(&mut **list)) {
             // SAFETY: it is open, since it is listed. Its `PrivateFd` is now of an earlier
             // generation, and will neither lend it nor close it again.
             unsafe { rustix::io::close(descriptor) };

@@ -13,11 +13,16 @@ use rustix::fs::{Mode, OFlags};
 use rustix::process::{Pid, WaitId, WaitIdOptions, kill_process, waitid};
 
 static PATIENCE: OnceLock<Duration> = OnceLock::new();
+/// The children that it had from the start, such as the logger of `logger & exec php-fpm`.
+static STRANGERS: OnceLock<Vec<Pid>> = OnceLock::new();
 static OWN_HANDLER: OnceLock<extern "C" fn(c_int)> = OnceLock::new();
 
 /// For a process that will set its handlers later, before it forks workers that reset them.
 pub fn spare_workers_for(patience: Duration) {
     if PATIENCE.set(patience).is_ok() {
+        let mut strangers = Vec::new();
+        each_running_worker(|child| strangers.push(child));
+        let _ = STRANGERS.set(strangers);
         // SAFETY: it is a plain function, in a library that is never unloaded.
         unsafe { libc::pthread_atfork(None, Some(add_prelude), None) };
     }
@@ -52,25 +57,28 @@ extern "C" fn add_prelude() {
 
 extern "C" fn on_stop(number: c_int) {
     let (errno, start) = (Errno::last_raw(), Instant::now());
-    each_running_child(|child| _ = kill_process(child, rustix::process::Signal::TERM));
-    while PATIENCE.get().is_some_and(|&patience| start.elapsed() < patience) && any_child_runs() {
+    each_running_worker(|child| _ = kill_process(child, rustix::process::Signal::TERM));
+    while PATIENCE.get().is_some_and(|&patience| start.elapsed() < patience) && any_worker_runs() {
         super::sleep(Duration::from_millis(2));
     }
     Errno::set_raw(errno);
     OWN_HANDLER.get().inspect(|own| own(number));
 }
 
-fn any_child_runs() -> bool {
+fn any_worker_runs() -> bool {
     let mut any = false;
-    each_running_child(|_| any = true);
+    each_running_worker(|_| any = true);
     any
 }
 
 /// Allocates nothing, and reaps nobody. The file has each id followed by a space.
-fn each_running_child(mut visit: impl FnMut(Pid)) {
+fn each_running_worker(mut visit: impl FnMut(Pid)) {
     // This also leaves out the ids in a `/proc` of another PID namespace.
     let options = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
-    let runs = |&child: &Pid| matches!(waitid(WaitId::Pid(child), options), Ok(None));
+    let runs = |child: &Pid| {
+        STRANGERS.get().is_none_or(|strangers| !strangers.contains(child))
+            && matches!(waitid(WaitId::Pid(*child), options), Ok(None))
+    };
     let flags = OFlags::RDONLY | OFlags::CLOEXEC;
     let Ok(file) = rustix::fs::open(c"/proc/thread-self/children", flags, Mode::empty()) else {
         return;

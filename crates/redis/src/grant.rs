@@ -15,7 +15,7 @@ use contract::time::show;
 use redis::Value;
 use redis_client::Reply;
 
-const KEY_GONE: &str = "its key was deleted, or Redis lost it";
+const KEY_GONE: &str = "it was released by force, its key was deleted, or Redis lost it";
 const REPLACED: &str = "Redis lost it: the server has restarted, or another has taken its place";
 const EXPIRED: &str = "its TTL ran out before Redis could renew it";
 const SHORTEST_MARGIN: Duration = Duration::from_millis(250);

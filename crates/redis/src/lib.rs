@@ -32,6 +32,7 @@ use contract::error::{Result, fail};
 use contract::party::{Obstacle, Party};
 use contract::settings::Settings;
 use contract::time::Deadline;
+pub use host::Voucher;
 pub use redis_client::{Eviction, Primary, Url};
 use redis_client::{Keys, ScriptCall, Token};
 
@@ -79,6 +80,11 @@ impl Keyspace {
     /// Its holds end after `max_hold`.
     pub fn max_hold(self, max_hold: Option<Duration>) -> Self {
         Self { max_hold, ..self }
+    }
+
+    /// Frees what the dead of this host have left on its server, as any lock there does first.
+    pub fn reap(&self, settings: &Settings) {
+        self.server.reap(settings);
     }
 
     fn keys(&self, claims: &[Claim], deadline: Deadline) -> Result<Keys> {

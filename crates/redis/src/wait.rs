@@ -338,7 +338,8 @@ impl Wait {
 
     /// Listens for up to `limit`. Returns the news about the latest heartbeat.
     fn listen(&self, limit: Duration) -> Option<Notice> {
-        let pause = self.reaper.as_ref().map_or(limit, |it| it.host.pause(self.slot.is_some()));
+        let pause =
+            self.reaper.as_ref().map_or(limit, |it| it.host.pause(it.server, self.slot.is_some()));
         let (token, limit) = (self.hold.token, limit.min(pause).min(self.next_beat.left()));
         let has_news = self.server.inbox.borrow().get(&token) != Some(&None);
         match &self.heartbeat {

@@ -6,6 +6,7 @@
 
 static void (*stand_in)(int);
 static zif_handler pcntl_signal;
+static zend_result (*earlier_post_startup)(void);
 
 static void replace_default_actions(void)
 {
@@ -31,22 +32,35 @@ static void replace_default_actions(void)
 	}
 }
 
-/* A program's handler often puts the default back, and then sends the signal again. */
-static ZEND_NAMED_FUNCTION(after_pcntl_signal)
-{
-	pcntl_signal(INTERNAL_FUNCTION_PARAM_PASSTHRU);
-	replace_default_actions();
-}
-
 /* Until the end of the request. `handler` runs with all other signals blocked. */
 void baton_replace_default_actions(void (*handler)(int))
 {
 	stand_in = handler;
 	replace_default_actions();
+}
+
+/* A program's handler often puts the default back, and then sends the signal again. */
+static ZEND_NAMED_FUNCTION(after_pcntl_signal)
+{
+	pcntl_signal(INTERNAL_FUNCTION_PARAM_PASSTHRU);
+	if (stand_in) {
+		replace_default_actions();
+	}
+}
+
+static zend_result wrap_pcntl_signal(void)
+{
 	zend_function *function = zend_hash_str_find_ptr(CG(function_table), ZEND_STRL("pcntl_signal"));
-	zif_handler current = function && function->type == ZEND_INTERNAL_FUNCTION ? function->internal_function.handler : NULL;
-	if (current && current != after_pcntl_signal) {
-		pcntl_signal = current;
+	if (function) {
+		pcntl_signal = function->internal_function.handler;
 		function->internal_function.handler = after_pcntl_signal;
 	}
+	return earlier_post_startup ? earlier_post_startup() : SUCCESS;
+}
+
+/* Once all modules have started, and before any fork: the JIT's code names the function's handler, and is shared. */
+void baton_watch_pcntl_signal(void)
+{
+	earlier_post_startup = zend_post_startup_cb;
+	zend_post_startup_cb = wrap_pcntl_signal;
 }

@@ -93,7 +93,7 @@ pub fn keep(
 
 /// The lock may be on its way, but the program has not started.
 fn stop_waiting(signal: Signal) -> ! {
-    baton_redis::release_and_end(0, || true);
+    baton_redis::release_and_end(None, None);
     std::process::exit(128 + signal as i32)
 }
 

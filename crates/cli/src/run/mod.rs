@@ -15,7 +15,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use baton_core::Settings;
-use baton_redis::TTL;
+use baton_redis::{Keyspace, TTL, Voucher};
 use nix::libc::SI_KERNEL;
 use nix::sys::prctl;
 use nix::sys::signal::{self, SigSet, Signal};
@@ -68,9 +68,18 @@ pub fn run(target: &Target, options: &Options, settings: &Settings) -> Result<Ex
     // Such as the logger of `baton run ... > >(logger)`.
     let inherited = family::children()?;
     prctl::set_child_subreaper(true)?;
+    let voucher = Voucher::require();
     // SAFETY: the process has one thread, so the child may do all that it could.
     match unsafe { fork() }? {
-        ForkResult::Parent { child } => front(child, &signals, &inherited),
+        ForkResult::Parent { child } => front(child, &signals, &inherited, || {
+            // The keeper may have been killed, and nothing that it guarded runs any more.
+            if let Some(url) = target.redis().filter(|_| voucher.vouch(settings)) {
+                Keyspace::new(url, target.prefix(), options.ttl)
+                    .inspect(|it| it.reap(settings))
+                    .ok();
+                baton_core::end_request();
+            }
+        }),
         ForkResult::Child => {
             drop(_front_lives);
             keeper::keep(target, options, settings, signals, front_is_gone)
@@ -78,7 +87,12 @@ pub fn run(target: &Target, options: &Options, settings: &Settings) -> Result<Ex
     }
 }
 
-fn front(keeper: Pid, signals: &SignalFd, inherited: &[Pid]) -> Result<ExitCode> {
+fn front(
+    keeper: Pid,
+    signals: &SignalFd,
+    inherited: &[Pid],
+    free_lock: impl FnOnce(),
+) -> Result<ExitCode> {
     let mut interrupt = None;
     let status = loop {
         if let Some(status) = family::exit_status(keeper) {
@@ -98,6 +112,7 @@ fn front(keeper: Pid, signals: &SignalFd, inherited: &[Pid]) -> Result<ExitCode>
     // The keeper has done this, unless a signal ended it.
     if status > 128 {
         family::kill_all(inherited)?;
+        free_lock();
     }
     // A shell ends its script only if the command died of the Ctrl-C.
     if interrupt == Some(Signal::SIGINT) && status == 128 + Signal::SIGINT as u8 {
