@@ -77,7 +77,7 @@ final class EvictionTest extends TestCase
     public function testDeadHolderIsReplacedAfterItsTtl()
     {
         $at = $this->at;
-        $this->holder(fn () => all($at->mortal(), $at->mortal('b'), $at->mortal('c')->shared()))->kill();
+        $this->vanish(fn () => all($at->mortal(), $at->mortal('b'), $at->mortal('c')->shared()));
         self::assertSame(-1, $this->redis->call('PTTL', $at->key()));
         self::assertSame(1, $at->lock()->synchronized(fn () => 1, 3));
         self::assertSame([true, true], [isFree($at->lock('b')), isFree($at->lock('c'))]);
@@ -94,7 +94,7 @@ final class EvictionTest extends TestCase
     public function testSingleTryFindsAnOverdueKeyFreeBehindManyOthers()
     {
         $at = $this->at;
-        $this->holder(fn () => all(...array_map(fn ($i) => $at->lock("n$i", ttl: 0.3), range(100, 299))))->kill();
+        $this->vanish(fn () => all(...array_map(fn ($i) => $at->lock("n$i", ttl: 0.3), range(100, 299))));
         until(fn () => !$at->lock('n100')->status()->holders, 'the hold to expire');
         self::assertSame([true, true], [isFree($at->lock('n100')), isFree($at->lock('n299'))]);
     }
@@ -135,7 +135,7 @@ final class EvictionTest extends TestCase
     {
         $at = $this->at;
         $reader = $this->holder(fn () => $at->lock()->shared());
-        $this->holder(fn () => $at->lock(ttl: 0.1)->shared())->kill();
+        $this->vanish(fn () => $at->lock(ttl: 0.1)->shared());
         until(fn () => count($at->lock()->status()->holders) === 1, 'the hold to expire');
         self::assertSame([true, false], [isFree($at->lock('b')), isFree($at->lock())]);
         self::release($reader);

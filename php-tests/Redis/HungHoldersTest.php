@@ -55,6 +55,13 @@ final class HungHoldersTest extends HostsCase
         self::assertStringContainsString('maxHold', $holder->signal(Process::CONTINUE)->tell()->next());
     }
 
+    public function testRenewalsAskForNoMoreThanIsLeft()
+    {
+        $guard = $this->at->lock(maxHold: 3.0)->acquire();
+        self::assertTrue($guard->isHeld());
+        self::assertLessThan(3100, $this->redis->call('PTTL', $this->at->key()));
+    }
+
     public function testLimitCountsFromTheGrantAndAnewForEachHold()
     {
         [$at, $guard] = [$this->at, $this->at->lock()->acquire()];

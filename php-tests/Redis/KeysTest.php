@@ -207,7 +207,7 @@ final class KeysTest extends TestCase
         $at = $this->at;
         $guard = $at->lock('busy')->acquire();
         $members = $this->redis->call('ZCARD', 'baton:#baton#index');
-        $this->holder(fn () => all(...array_map(fn ($i) => $at->lock("n$i", ttl: 0.3), range(1, 50))))->kill();
+        $this->vanish(fn () => all(...array_map(fn ($i) => $at->lock("n$i", ttl: 0.3), range(1, 50))));
         until(fn () => isFree($at->lock('other')) && $this->redis->call('ZCARD', 'baton:#baton#index') === $members);
         self::assertTrue(until(fn () => count($this->redis->call('KEYS', '*')) === 2, 'the keys to expire', 1));
     }
@@ -232,7 +232,7 @@ final class KeysTest extends TestCase
             getenv('BATON_NAMES') && $progress->show($said / $count, number_format($said) . ' names');
         }
         [$threads, $grownPages] = $said;
-        self::assertSame([2, [], '2'], [
+        self::assertSame([3, [], '2'], [
             $threads,
             $this->redis->call('KEYS', '*'),
             $this->redis->info('connected_clients'),

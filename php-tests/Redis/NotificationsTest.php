@@ -63,7 +63,12 @@ final class NotificationsTest extends TestCase
     {
         $proxy = new Proxy($this->redis);
         $proxy->fail(rewriteCommands: ['/(SUBSCRIBE\r\n\S+\r\n)baton/' => '$1other']);
-        $this->assertServedInOrderByPolling($this->at->via($proxy->url()));
+        $this->assertServedInOrderByPolling($at = $this->at->via($proxy->url()));
+
+        // Beyond the short paths too, it is not taken for dead.
+        $guard = $this->at->lock('b')->acquire();
+        $reader = $this->contender(fn () => $at->lock('b')->shared());
+        until(fn () => $this->at->lock('b')->status()->waiters, 'the reader to count as a waiter');
     }
 
     public function testProxyDropsTheMessages()

@@ -155,7 +155,7 @@ final class ServerTest extends TestCase
     {
         [$redis, $setClock] = self::withClock();
         $at = new Place('redis', $redis->url());
-        $this->holder(fn () => $at->lock())->kill();
+        $this->vanish(fn () => $at->lock());
         $timeout = thrown(fn () => $at->lock()->synchronized('time', 0));
         self::assertStringNotContainsString('clock', $timeout->getMessage());
         $setClock(-3600);

@@ -40,11 +40,15 @@ final class WholeTtlTest extends TestCase
         self::assertSame($value, $redis->call('GET', $key));
     }
 
-    public function testStallJustAfterAHandOffAdmitsNobodyElse()
+    /**
+     * @testWith [false]
+     *           [true]
+     */
+    public function testStallJustAfterAHandOffAdmitsNobodyElse($toReader)
     {
         $at = $this->at;
         $guard = $at->lock()->acquire();
-        $next = $this->waiter($at->lock(), fn () => $at->lock());
+        $next = $this->waiter($at->lock(), fn () => $toReader ? $at->lock()->shared() : $at->lock());
         $last = $this->waiter($at->lock(), fn () => $at->lock());
         $guard->release();
         self::assertSame('in', $next->next());

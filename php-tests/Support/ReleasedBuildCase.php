@@ -25,12 +25,6 @@ abstract class ReleasedBuildCase extends TestCase
         $this->redis && until(fn () => $this->redis->call('DBSIZE') === 0, 'the last key to go', 5);
     }
 
-    protected function tearDown(): void
-    {
-        parent::tearDown();
-        [$this->redis, $this->workers] = [null, []];
-    }
-
     /** For a data provider: each kind of place, with each build in the first role and the other in the second. */
     protected static function bothWays(string ...$kinds)
     {

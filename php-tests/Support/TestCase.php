@@ -12,6 +12,16 @@ abstract class TestCase extends \PHPUnit\Framework\TestCase
         ini_restore('baton.timeout');
         array_map(fn ($child) => $child->kill(), $this->children);
         $this->children = [];
+        // PHPUnit keeps each test to the end, and would so keep its servers and their descriptors.
+        for ($class = new \ReflectionClass($this); $class->name !== self::class; $class = $class->getParentClass()) {
+            foreach ($class->getProperties() as $property) {
+                if ($property->class === $class->name && !$property->isStatic()) {
+                    \Closure::bind(function () use ($property) {
+                        unset($this->{$property->name});
+                    }, $this, $class->name)();
+                }
+            }
+        }
     }
 
     protected function spawn(\Closure $code, array $ini = [], array $wrapper = [])
@@ -32,6 +42,12 @@ abstract class TestCase extends \PHPUnit\Framework\TestCase
         $holder = $this->contender($make, $ini, $wrapper);
         self::assertSame('in', $holder->next());
         return $holder;
+    }
+
+    /** A holder on another host is killed, so that its lock stays for its TTL. */
+    protected function vanish(\Closure $make)
+    {
+        $this->holder($make, ['baton.table' => scratch() . '/table'])->kill();
     }
 
     /** A contender, once it has joined the queue of $lock. */
