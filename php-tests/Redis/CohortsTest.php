@@ -127,6 +127,25 @@ final class CohortsTest extends TestCase
         self::assertRefuses(TimeoutException::class, '2 waiting', $this->at->lock(maxWaiters: 3), 0.01);
     }
 
+    public function testNewcomerJoinsOnlyTheCohortOfItsOwnHostAndOnlyWhileNobodyWaits()
+    {
+        [[$first, $second, $waiter], $at] = [$this->frozenCohort(), $this->at];
+        $index = fn () => $this->redis->call('ZRANGE', 'baton:#baton#index', 0, -1);
+        $stopped = function () use ($at) {
+            $fiber = new \Fiber(fn () => $at->lock()->synchronized('time'));
+            \Baton\suspendWith(fn () => \Fiber::suspend());
+            $fiber->start();
+            say();
+            hear();
+        };
+        foreach ([['a', 2], ['b', 2], ['a', 3]] as [$host, $expected]) {
+            $newcomer = $this->on($host, $stopped);
+            $newcomer->next();
+            self::assertSame($expected, count(preg_grep('/^N.*1000001$/s', $index())), $host);
+            array_map(fn ($it) => $it->signal(Process::TERM)->wait(), [$waiter, $newcomer]);
+        }
+    }
+
     public function testMemberGoesBackToItsPlaceBehindALongHold()
     {
         [$first, $second, $waiter] = $this->frozenCohort();

@@ -222,6 +222,23 @@ final class SignalsTest extends HostsCase
         self::assertSame([1, true], $holder->next());
     }
 
+    public function testProcessThatRunsPhpOnAnotherThreadEndsWithoutReleasing()
+    {
+        self::needs(PHP_ZTS && is_file($config = dirname(PHP_BINARY) . '/php-config'), 'a thread-safe PHP');
+        [$at, $extension] = [$this->at, $this->at->file('second_thread.so')];
+        $compile = "cc -D_GNU_SOURCE -shared -fPIC \$($config --includes) -o $extension \"\$0\"";
+        $compiler = new Process(['sh', '-c', $compile, __DIR__ . '/../Support/second_thread.c']);
+        self::assertSame(0, $compiler->wait(), $compiler->log());
+        $holder = $this->spawn(function () use ($at) {
+            $guard = $at->lock()->acquire();
+            say(\start_second_thread());
+            hear();
+        }, $this->host() + ['extension' => $extension]);
+        $holder->next();
+        self::assertSame([-Process::TERM, false], [$holder->signal(Process::TERM)->wait(), isFree($at->lock())]);
+        self::assertTrue($this->isFreeOn('here'));
+    }
+
     private function request(Fpm $fpm)
     {
         [$at, $go] = [$this->at, $this->at->file('go')];

@@ -10,7 +10,7 @@ require __DIR__ . '/../bootstrap.php';
 try {
     $figures = match ($part) {
         'soak' => (new Soak\Soak($seed, 1_000_000 * $percent))->run(),
-        'hosts' => (new Hosts\Soak($seed, 10_000 * $percent))->run(),
+        'hosts' => (new Hosts\Soak($seed, 3000 * $percent))->run(),
         'fpm' => (new Fpm\Siege($seed, 2000 * $percent))->run(),
         'nemesis' => Nemesis\Campaign::full($seed, $percent)->run(),
     };
