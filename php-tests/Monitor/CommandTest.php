@@ -244,6 +244,14 @@ final class CommandTest extends TestCase
         self::assertMatchesRegularExpression('/^PROBLEM .*"php" lacks the extension/m', $bare->log());
     }
 
+    public function testDoctorNamesAHostFileThatCannotBeUsed()
+    {
+        $at = new Place('redis', Redis::shared()->url());
+        $report = self::finish(['doctor', '--table', $at->file('missing/table')], $at)[1];
+        self::assertMatchesRegularExpression('/^note .*killed holder.*host file .*missing.table\.host/m', $report);
+        self::assertStringNotContainsString('host file', self::finish(['doctor'], $at)[1]);
+    }
+
     /**
      * @testWith ["noeviction", "+info", "", "ok .*evicts no keys"]
      *           ["volatile-lru", "+info", "", "ok .*only keys with a TTL.*\nok .*notifies"]

@@ -46,7 +46,14 @@ pub fn examine(target: &Target, settings: &Settings) -> Result<ExitCode> {
         }
     }
     match target.redis() {
-        Some(url) => findings.redis(target, url)?,
+        Some(url) => {
+            if let Some(problem) = baton_redis::host_file_problem(settings) {
+                let cost =
+                    "Redis locks are slower when busy, and a killed holder keeps one for its TTL";
+                findings.add(Verdict::Note, format!("{cost}, since {problem}."));
+            }
+            findings.redis(target, url)?;
+        }
         None => findings
             .add(Verdict::Note, "Redis was not checked. Give --redis or BATON_REDIS.".into()),
     }

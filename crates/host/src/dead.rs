@@ -159,7 +159,9 @@ impl Host {
             layout.waiting.set(at, false);
             layout.granted.set(at, false);
             // Another thread may have taken the entry over just now.
-            layout.waiting.set(at, !is_same());
+            if !is_same() {
+                layout.waiting.set(at, true);
+            }
         }
     }
 

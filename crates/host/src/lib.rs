@@ -46,6 +46,13 @@ fn tag_of(id: Id) -> u32 {
 #[derive(Clone)]
 pub struct Host(Rc<HostFile>);
 
+/// Why the host file cannot be used, if it cannot.
+pub fn host_file_problem(settings: &Settings) -> Option<String> {
+    HostFile::attach(settings)
+        .err()
+        .map(|(os::Failure::Lasting(why) | os::Failure::Passing(why))| why)
+}
+
 impl Host {
     /// Back ends work without the file, so a failure is only tried again later.
     pub fn attached(settings: &Settings) -> Option<Self> {

@@ -32,7 +32,7 @@ use contract::error::{Result, fail};
 use contract::party::{Obstacle, Party};
 use contract::settings::Settings;
 use contract::time::Deadline;
-pub use host::Voucher;
+pub use host::{Voucher, host_file_problem};
 pub use redis_client::{Eviction, Primary, Url};
 use redis_client::{Keys, ScriptCall, Token};
 
