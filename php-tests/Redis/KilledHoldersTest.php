@@ -203,7 +203,9 @@ final class KilledHoldersTest extends HostsCase
 
     public function testLockOfBatonRunWhoseKeeperIsKilledIsFreedOnlyOnceItsProgramsChildrenAreGone()
     {
-        $command = ['baton', '--table', $this->at->file('here'), '--redis', $this->at->url, 'run'];
+        // In a process group of its own: the kernel would continue it if the keeper's death orphaned ours.
+        $alone = ['perl', '-e', 'setpgrp; exec @ARGV'];
+        $command = [...$alone, 'baton', '--table', $this->at->file('here'), '--redis', $this->at->url, 'run'];
         $front = new Process([...$command, "{$this->at->scope}a", '--ttl', 600, '--', 'sh', '-c', 'sleep 600; :']);
         $keeper = until(fn () => $this->at->lock()->status()->holders)[0]->pid;
         $waiter = $this->waiterOn('there');
