@@ -135,12 +135,12 @@ final class CohortsTest extends TestCase
             $fiber = new \Fiber(fn () => $at->lock()->synchronized('time'));
             \Baton\suspendWith(fn () => \Fiber::suspend());
             $fiber->start();
-            say();
+            say($fiber->isTerminated());
             hear();
         };
         foreach ([['a', 2], ['b', 2], ['a', 3]] as [$host, $expected]) {
             $newcomer = $this->on($host, $stopped);
-            $newcomer->next();
+            self::assertFalse($newcomer->next(), 'It entered beside the holder');
             self::assertSame($expected, count(preg_grep('/^N.*1000001$/s', $index())), $host);
             array_map(fn ($it) => $it->signal(Process::TERM)->wait(), [$waiter, $newcomer]);
         }
