@@ -121,7 +121,6 @@ class Locks
         }
         $isRetry = false;
         $attempt = static function (Guard $guard) use ($function, &$isRetry): mixed {
-            /** @var bool $isRetry */
             if ($isRetry) {
                 $guard->assertHeld();
             }

@@ -43,7 +43,6 @@ function inParallel(int $count, callable $prepare): array
         pcntl_waitpid($pid, $status);
         $results[] = $answer ? unserialize($answer) : throw new \RuntimeException('A process failed');
     }
-    /** @var list<T> */
     return $results;
 }
 

@@ -28,6 +28,11 @@ final class FreeLock implements Lock
         }
     }
 
+    /**
+     * @template T
+     * @param (callable(): T)|(callable(Guard): T) $code
+     * @return T
+     */
     public function synchronized(callable $code, ?float $timeout = null): mixed
     {
         $function = new \ReflectionFunction($code(...));
@@ -36,6 +41,7 @@ final class FreeLock implements Lock
         }
         $guard = $this->guard($timeout);
         try {
+            /** @var T */
             return $function->invokeArgs($function->getNumberOfRequiredParameters() > 0 ? [$guard] : []);
         } finally {
             $guard->release();

@@ -29,8 +29,14 @@ final class DatabaseTransactions extends Transactions
         $events->listen(QueryExecuted::class, $this->afterQuery(...));
     }
 
+    /**
+     * @template T
+     * @param \Closure(): T $code
+     * @return T
+     */
     public function run(\Closure $code, ?string $connection, int $attempts): mixed
     {
+        /** @var T */
         return self::database()->connection($connection)->transaction($code, $attempts);
     }
 

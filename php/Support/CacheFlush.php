@@ -40,7 +40,6 @@ final class CacheFlush
         }
         if ($client instanceof \Predis\Client) {
             $isCluster = $client->getConnection() instanceof \Traversable;
-            /** @var \Predis\Client $node */
             foreach ($isCluster ? $client : [$client] as $node) {
                 $this->sweep($node->executeRaw(...), $isCluster);
             }

@@ -76,7 +76,6 @@ abstract class Decorator implements Lock
     {
         $hasEntered = false;
         return $this->lock->check(function () use ($check, &$hasEntered): bool {
-            /** @var bool $hasEntered */
             [$isSecondLook, $hasEntered] = [$hasEntered, false];
             $passes = boolval($check());
             if ($passes && !$isSecondLook) {

@@ -57,7 +57,7 @@ abstract class Transactions
         foreach ($open as $connection) {
             [$snapshot, $pdo] = [Snapshot::of($connection), $this->pdo($connection)];
             if (!$guardsRows) {
-                $snapshot->exempt($isReentry ? [] : $specs ?? []);
+                $snapshot->exempt($isReentry ? [] : $specs);
             } elseif ($pdo !== null && (!$isReentry || $snapshot->hasExempted($specs))) {
                 $why = $snapshot->level === 0 ? 'Baton does not follow, so it may have read' : 'has already read';
                 $passed[] = $snapshot->isFixed($pdo) ? throw self::tooLate($specs, $why) : $connection;

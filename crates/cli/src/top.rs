@@ -165,7 +165,7 @@ impl View {
         let bar = |(at, &(bound, count)): (usize, &(f64, u64))| {
             Bar::default()
                 .value(if at == 0 { count + shorter } else { count })
-                .label(format!("≤{}", show::seconds(bound)).into())
+                .label(format!("≤{}", show::seconds(bound)))
         };
         let bars: Vec<_> = buckets[start..end].iter().enumerate().map(bar).collect();
         let chart = BarChart::default()

@@ -41,7 +41,7 @@ impl Mode {
 
 #[derive(Debug, Clone)]
 pub struct Claim {
-    pub name: SmallVec<[u8; 48]>,
+    pub name: SmallVec<u8, 48>,
     pub hash: u64,
     pub mode: Mode,
     /// Also claims every name beneath this one.
@@ -67,7 +67,7 @@ pub fn ancestors(name: &[u8]) -> impl Iterator<Item = &[u8]> {
 impl Claim {
     pub fn new(name: &[u8], mode: Mode) -> Self {
         let hash = hash_name(name);
-        Self { name: SmallVec::from_slice(name), hash, mode, wide: false, max_waiters: None }
+        Self { name: SmallVec::from(name), hash, mode, wide: false, max_waiters: None }
     }
 
     fn reaches(&self, other: &Self) -> bool {

@@ -7,7 +7,7 @@ use std::time::Duration;
 use contract::backend::{Backend, Feature};
 use contract::claim::{self, Claim, Mode};
 use contract::error::{Result, fail, quote};
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 
 use crate::place::Place;
 
@@ -30,12 +30,12 @@ impl Default for Limits {
 #[derive(Clone)]
 pub(crate) struct Part {
     pub place: Place,
-    pub claims: SmallVec<[Claim; 1]>,
+    pub claims: SmallVec<Claim, 1>,
     /// For the meter: the generation of the statistics file, and in it the row of the first claim.
     pub row: Cell<(u32, u32)>,
 }
 
-pub(crate) type Parts = SmallVec<[Rc<Part>; 1]>;
+pub(crate) type Parts = SmallVec<Rc<Part>, 1>;
 
 #[derive(Clone)]
 pub struct Lock {
@@ -65,7 +65,7 @@ impl Lock {
         let mut claim = Claim::new(name, Mode(limits.permits));
         claim.max_waiters = limits.max_waiters;
         Self {
-            parts: smallvec![Rc::new(Part::new(place, smallvec![claim]))],
+            parts: SmallVec::inline([Rc::new(Part::new(place, SmallVec::inline([claim])))]),
             timeout: limits.timeout,
             has_default_timeout: limits.timeout.is_none(),
             retries: limits.retries,
@@ -156,7 +156,7 @@ impl Lock {
 
 impl Part {
     #[inline]
-    pub fn new(place: Place, claims: SmallVec<[Claim; 1]>) -> Self {
+    pub fn new(place: Place, claims: SmallVec<Claim, 1>) -> Self {
         Self { place, claims, row: Cell::default() }
     }
 

@@ -24,7 +24,7 @@ impl Change {
     }
 
     pub fn apply(self, word: Word, [set, fetch]: [Ordering; 2]) -> Result<u64, u64> {
-        word.fetch_update(set, fetch, |old| self.of(old))
+        word.try_update(set, fetch, |old| self.of(old))
     }
 }
 

@@ -53,9 +53,9 @@ impl<const WORDS: usize> Text<WORDS> {
         self.words.iter().zip(lefts).map(move |(word, left)| word.load(Relaxed) & mask(left))
     }
 
-    pub fn load(&self) -> SmallVec<[u8; 64]> {
+    pub fn load(&self) -> SmallVec<u8, 64> {
         let mut bytes = SmallVec::new();
-        self.words().for_each(|word| bytes.extend_from_slice(&word.to_le_bytes()));
+        self.words().for_each(|word| bytes.extend(word.to_le_bytes()));
         bytes.truncate(self.len());
         bytes
     }

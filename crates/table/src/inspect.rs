@@ -5,7 +5,7 @@ use std::ops::ControlFlow::{Break, Continue};
 use contract::backend::{Nesting, Request, Site};
 use contract::claim::Claim;
 use contract::party::{Holder, Obstacle};
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 
 use super::latch::Latched;
 use super::layout::{Id, flag, state};
@@ -26,8 +26,8 @@ impl Latched<'_> {
     }
 
     /// The members whose death would get a claim past its blocker. Any one permit will do.
-    pub(super) fn suspects(&self, (claim, blocker): (Id, Id)) -> SmallVec<[u32; 4]> {
-        let mut members = smallvec![self.member_of(blocker)];
+    pub(super) fn suspects(&self, (claim, blocker): (Id, Id)) -> SmallVec<u32, 4> {
+        let mut members = SmallVec::from([self.member_of(blocker)]);
         let mode = self.mode(claim);
         if mode.has_permits() {
             let _ = self.each_blocker(claim, &|_| false, &mut |other| {

@@ -23,7 +23,7 @@ const PROBE_EVERY: Duration = Duration::from_millis(2);
 pub struct Latched<'a> {
     pub(super) table: &'a Table,
     /// Woken after the latch is given up, so that they do not take the CPU from its holder.
-    to_wake: RefCell<SmallVec<[Id; 4]>>,
+    to_wake: RefCell<SmallVec<Id, 4>>,
 }
 
 impl Table {

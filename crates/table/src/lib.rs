@@ -62,7 +62,7 @@ pub(crate) struct Table {
     locks: PrivateFd,
     location: Location,
     me: u32,
-    spares: RefCell<SmallVec<[Id; SPARES]>>,
+    spares: RefCell<SmallVec<Id, SPARES>>,
     check_wide_at: Cell<u64>,
     compact_at: Cell<u64>,
 }
@@ -241,7 +241,7 @@ impl Table {
     }
 
     /// `count` records for a request, spares first.
-    fn records(&self, latched: &Latched, count: usize) -> Result<SmallVec<[Id; 4]>> {
+    fn records(&self, latched: &Latched, count: usize) -> Result<SmallVec<Id, 4>> {
         let mut records = SmallVec::new();
         while records.len() < count {
             let spare = self.spares.borrow_mut().pop();

@@ -33,7 +33,7 @@ pub(super) struct Pace {
     interval: u64,
     /// Until then it only asks whether the `watched` members live, unless its gate has changed.
     skips_until: u64,
-    watched: SmallVec<[u32; 4]>,
+    watched: SmallVec<u32, 4>,
     asked: usize,
     /// The blocked claim, and the [`front`] of its gate.
     gate: (Id, [u32; 2]),

@@ -137,7 +137,7 @@ impl Latched<'_> {
 
     /// Ends a held or waiting request and admits those it blocked. Its leader is left `SPARE`.
     pub(super) fn remove(&self, request: Id) {
-        let claims: SmallVec<[Id; 4]> = self.claims(request).collect();
+        let claims: SmallVec<Id, 4> = self.claims(request).collect();
         self.verify(self.is_request(request));
         if self.is_damaged() {
             return;

@@ -51,7 +51,7 @@ impl Mapping {
     }
 
     /// The claim's name, unless its hash disagrees: it is damaged, or its member is filling it.
-    pub fn whole_name(&self, claim: Id) -> Option<SmallVec<[u8; 64]>> {
+    pub fn whole_name(&self, claim: Id) -> Option<SmallVec<u8, 64>> {
         Some(self.details(claim).name.load())
             .filter(|name| hash_name(name) as u32 == self.hash(claim))
     }

@@ -19,7 +19,7 @@ pub struct Lane<'a> {
 }
 
 /// The waiting requests whose owners hold something, by the holds that they keep from ending.
-pub struct NestedWaiters(HashMap<Scope, SmallVec<[Id; 1]>>);
+pub struct NestedWaiters(HashMap<Scope, SmallVec<Id, 1>>);
 
 impl NestedWaiters {
     /// The waits that must end before a holder in `scopes` can.
@@ -100,7 +100,7 @@ impl Latched<'_> {
     ) -> ControlFlow<T> {
         let (mode, arrival) = (self.mode(claim), self.arrival(claim));
         let is_earlier = |id| self.arrival(id) < arrival;
-        let mut counted = SmallVec::<[Id; 8]>::new();
+        let mut counted = SmallVec::<Id, 8>::new();
         for state in [state::HELD, state::WAITING] {
             let mut meet = |id| {
                 let other = self.leader_of(id);

@@ -77,8 +77,7 @@ impl Alerts {
         let borrow = |paid_at| {
             (owed(paid_at) <= (BURST - 1) * INTERVAL).then(|| now + owed(paid_at) + INTERVAL)
         };
-        if self.pending.len() < MOST_PENDING && limit.fetch_update(Relaxed, Relaxed, borrow).is_ok()
-        {
+        if self.pending.len() < MOST_PENDING && limit.try_update(Relaxed, Relaxed, borrow).is_ok() {
             self.pending.push(alert);
             PENDING.set(true);
         }

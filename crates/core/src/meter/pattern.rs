@@ -6,7 +6,7 @@ pub const MOST_BYTES: usize = 104;
 /// A longer word is taken for a token or a hash.
 const LONGEST_WORD: usize = 24;
 
-pub type Pattern = SmallVec<[u8; MOST_BYTES + 8]>;
+pub type Pattern = SmallVec<u8, { MOST_BYTES + 8 }>;
 
 /// `name` with a `*` for each word that looks like an id.
 pub fn of(name: &[u8]) -> Pattern {
@@ -20,7 +20,7 @@ pub fn of(name: &[u8]) -> Pattern {
             pattern.push(b'*');
             break;
         } else if word.len() <= LONGEST_WORD && !word.iter().any(u8::is_ascii_digit) {
-            if word.len() == 1 { pattern.push(first) } else { pattern.extend_from_slice(word) }
+            if word.len() == 1 { pattern.push(first) } else { pattern.extend(word) }
         } else if pattern.ends_with(b"*-") {
             pattern.pop();
         } else {

@@ -57,7 +57,7 @@ pub fn end_request() {
 #[derive(Default)]
 pub(crate) struct Registry {
     generation: u32,
-    guards: SlotMap<Guard, SmallVec<[HoldId; 2]>>,
+    guards: SlotMap<Guard, SmallVec<HoldId, 2>>,
     holds: Holds,
     fast_hold: Option<FastHold>,
     backends: Backends,

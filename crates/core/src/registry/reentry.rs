@@ -20,7 +20,7 @@ impl Registry {
         if part.place.is_lease() {
             return Ok(Some(Rc::clone(part)));
         }
-        let mut lacking = SmallVec::<[&Claim; 2]>::new();
+        let mut lacking = SmallVec::<&Claim, 2>::new();
         for claim in &part.claims {
             let Some(id) = self.covering(part, claim, owner)? else {
                 lacking.push(claim);
