@@ -16,7 +16,7 @@ fn main() {
     for directory in directories {
         shim.flag("-isystem").flag(directory);
     }
-    let files = ["callable", "macros", "owner", "signals", "temporary"]
+    let files = ["callable", "macros", "mysqlnd", "owner", "pdo", "signals", "temporary"]
         .map(|name| format!("src/zend/shim/{name}.c"));
     shim.define("_GNU_SOURCE", None)
         .flag("-Werror=implicit-function-declaration")

@@ -4,7 +4,9 @@ declare(strict_types=1);
 
 namespace BatonBench;
 
+use Baton\DatabaseMutex;
 use Baton\FlockMutex;
+use Baton\Guard;
 use Baton\Laravel\Baton;
 use Baton\Lock;
 use Baton\Locks;
@@ -19,7 +21,7 @@ final class Contender
 
     /**
      * @param int $port Of the Redis; 0 for a local lock.
-     * @param string $url Baton's way to that Redis, if not the plain one.
+     * @param string $url Baton's way to that Redis, if not the plain one; or the DSN of a database.
      * @param int $hosts How many lock tables its processes are spread over.
      */
     public function __construct(
@@ -87,6 +89,7 @@ final class Contender
         $path = getenv('BATON_SCRATCH') . "/$this->name.lock";
         $url = $this->url ?: "redis://127.0.0.1:$this->port";
         return match (true) {
+            preg_match('/^(my|pg)sql:/', $url) === 1 => $this->onDatabase(),
             $this->label === 'Mutex' => (new Mutex($this->name))->synchronized(...),
             $this->label === 'Mutex, fair' => (new Mutex($this->name, fair: true))->synchronized(...),
             $this->label === 'FlockMutex' => (new FlockMutex($path))->synchronized(...),
@@ -100,6 +103,20 @@ final class Contender
             str_starts_with($this->label, 'RedisMutex') => (new RedisMutex($url, $this->name))->synchronized(...),
             $this->port === 0 && in_array($this->label, self::LOCAL_PEERS, true) => Peers::local($this->label, $path),
             default => Peers::redis($this->label, $this->port, $this->name),
+        };
+    }
+
+    private function onDatabase(): Closure
+    {
+        $pdo = new \PDO($this->url, options: [\PDO::ATTR_PERSISTENT => PHP_SAPI !== 'cli']);
+        $lock = new DatabaseMutex(str_contains($this->label, 'Closure') ? fn (): \PDO => $pdo : $pdo, $this->name);
+        return match (true) {
+            str_contains($this->label, 'shared') => $lock->shared()->synchronized(...),
+            str_contains($this->label, 'isHeld') => static fn (callable $code): mixed => $lock->synchronized(
+                static fn (Guard $guard): mixed => $guard->isHeld() ? $code() : null,
+            ),
+            str_starts_with($this->label, 'DatabaseMutex') => $lock->synchronized(...),
+            default => Peers::database($this->label, $pdo, $this->name),
         };
     }
 

@@ -12,6 +12,7 @@ use Closure;
 use function BatonExamples\inParallel;
 use function BatonTests\Support\hear;
 use function BatonTests\Support\say;
+use function BatonTests\Support\until;
 
 /** The ways of timing. Each contended one also counts under the lock, and fails if the count is off. */
 final class Measure
@@ -111,6 +112,31 @@ final class Measure
         $requests = array_map(static fn (): mixed => $fpm->start($script), range(1, $load->processes));
         $turns = array_map(static fn (mixed $request): Turns => unserialize($fpm->finish($request)[1]), $requests);
         return new Outcome($contender, $turns, $counter);
+    }
+
+    /**
+     * 16 processes. The contenders take turns for some $rounds, so that a slow minute of the machine meets them all.
+     *
+     * @param list<Contender> $contenders
+     * @return array<string, list<float>> The Outcome's columns for each.
+     */
+    public function busy(array $contenders, int $rounds = 1, int $hold = 200, ?Closure $run = null): array
+    {
+        [$load, $runs] = [new Load(16, 4 * $this->scale, $hold, pause: 6000), []];
+        for ($round = 0; $round < $rounds * $this->scale; $round++) {
+            foreach ($contenders as $contender) {
+                $runs[$contender->label][] = ($run ?? $this->contended(...))($contender, $load)->columns();
+            }
+        }
+        return array_map(self::medians(...), $runs);
+    }
+
+    /** A proxy on $port that puts the server on $target 1 ms away. */
+    public static function delay(int $target, int $port): Process
+    {
+        $proxy = new Process([getenv('BATON_DELAY'), $port, $target, 1000], quiet: true);
+        until(static fn (): mixed => @stream_socket_client("tcp://127.0.0.1:$port"), 'the proxy');
+        return $proxy;
     }
 
     /** @return list<float> The time alone, and the Outcome's columns for 16 processes. */

@@ -32,6 +32,20 @@ final class Peers
         };
     }
 
+    public static function database(string $peer, \PDO $pdo, string $name): Closure
+    {
+        $isMySql = $pdo->getAttribute(\PDO::ATTR_DRIVER_NAME) === 'mysql';
+        if (str_starts_with($peer, 'php-lock')) {
+            return $isMySql
+                ? (new \malkusch\lock\mutex\MySQLMutex($pdo, $name, self::SECONDS))->synchronized(...)
+                : (new \malkusch\lock\mutex\PgAdvisoryLockMutex($pdo, $name))->synchronized(...);
+        }
+        require_once '/usr/share/php/Illuminate/autoload.php';
+        $class = 'Illuminate\Database\\' . ($isMySql ? 'MySql' : 'Postgres') . 'Connection';
+        $store = new \Illuminate\Cache\DatabaseStore(new $class($pdo), 'cache');
+        return static fn (callable $code): mixed => $store->lock($name, self::SECONDS)->block(self::SECONDS, $code);
+    }
+
     public static function local(string $peer, string $path): Closure
     {
         self::load();

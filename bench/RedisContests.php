@@ -34,13 +34,13 @@ final class RedisContests
 
     public function busyOnDistantRedis(): void
     {
-        $proxy = self::delay(Redis::shared(), $port = freePort());
+        $proxy = Measure::delay(Redis::shared()->port, $port = freePort());
         $this->busyTable(__FUNCTION__, 'On a Redis 1 ms away: ' . self::LOAD, self::everyone($port), 3);
     }
 
     public function longerHolds(): void
     {
-        $proxy = self::delay(Redis::shared(), $port = freePort());
+        $proxy = Measure::delay(Redis::shared()->port, $port = freePort());
         $title = 'On a Redis 1 ms away: 16 processes, 2 ms hold, 0 to 6 ms pause';
         $this->busyTable(__FUNCTION__, $title, self::fastest($port), hold: 2000);
     }
@@ -48,14 +48,14 @@ final class RedisContests
     public function replicated(): void
     {
         $replica = ($primary = new Redis())->replica();
-        $proxy = self::delay($primary, $port = freePort());
+        $proxy = Measure::delay($primary->port, $port = freePort());
         $title = 'On a Redis 1 ms away, with a replica that only Baton waits for: ' . self::LOAD;
         $this->busyTable(__FUNCTION__, $title, self::fastest($port));
     }
 
     public function requests(): void
     {
-        $proxy = self::delay(Redis::shared(), $port = freePort());
+        $proxy = Measure::delay(Redis::shared()->port, $port = freePort());
         $contenders = Contender::each($port, 'RedisMutex', ...self::FAST_PEERS);
         $title = 'On a Redis 1 ms away, under FPM, a request and a new lock for each turn: ' . self::LOAD;
         $this->busyTable(__FUNCTION__, $title, $contenders, run: $this->measure->contendedByRequests(...));
@@ -81,18 +81,7 @@ final class RedisContests
         ];
     }
 
-    private static function delay(Redis $redis, int $port): Process
-    {
-        $proxy = new Process([getenv('BATON_DELAY'), $port, $redis->port, 1000], quiet: true);
-        until(static fn (): mixed => @stream_socket_client("tcp://127.0.0.1:$port"), 'the proxy');
-        return $proxy;
-    }
-
-    /**
-     * The contenders take turns for some $rounds, so that a slow minute of the machine meets them all.
-     *
-     * @param list<Contender> $contenders
-     */
+    /** @param list<Contender> $contenders */
     private function busyTable(
         string $section,
         string $title,
@@ -101,13 +90,8 @@ final class RedisContests
         int $hold = 200,
         ?Closure $run = null,
     ): void {
-        [$load, $runs] = [new Load(16, 4 * $this->measure->scale, $hold, pause: 6000), []];
-        for ($round = 0; $round < $rounds * $this->measure->scale; $round++) {
-            foreach ($contenders as $contender) {
-                $runs[$contender->label][] = ($run ?? $this->measure->contended(...))($contender, $load)->columns();
-            }
-        }
-        $this->report->table($section, $title, Outcome::COLUMNS, array_map(Measure::medians(...), $runs));
+        $rows = $this->measure->busy($contenders, $rounds, $hold, $run);
+        $this->report->table($section, $title, Outcome::COLUMNS, $rows);
     }
 
     public function buyers(): void

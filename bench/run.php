@@ -10,7 +10,10 @@ require __DIR__ . '/../examples/support/parallel.php';
 $options = getopt('', ['publish', 'quick'], $firstSection);
 $wanted = array_slice($argv, $firstSection);
 [$measure, $report, $sections] = [new Measure(isset($options['quick']) ? 0.05 : 1.0), new Report(), []];
-$groups = [Contests::class, RedisContests::class, Costs::class, Deaths::class, Crowds::class, Bridges::class];
+$groups = [
+    Contests::class, RedisContests::class, DatabaseContests::class, Costs::class, Deaths::class, Crowds::class,
+    Bridges::class,
+];
 foreach ($groups as $class) {
     $group = new $class($measure, $report);
     foreach (array_diff(get_class_methods($group), ['__construct']) as $name) {

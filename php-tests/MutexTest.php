@@ -7,6 +7,7 @@ use BatonTests\Support\Place;
 final class MutexTest extends Contract\LockContract
 {
     use Contract\Hierarchy;
+    use Contract\OwnGrants;
     use Contract\Queueing;
 
     protected function place(): Place

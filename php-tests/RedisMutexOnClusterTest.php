@@ -8,6 +8,7 @@ use BatonTests\Support\Place;
 final class RedisMutexOnClusterTest extends Contract\LockContract
 {
     use Contract\Hierarchy;
+    use Contract\OwnGrants;
     use Contract\Queueing;
 
     private static $servers;

@@ -8,6 +8,7 @@ use BatonTests\Support\Sentinel;
 final class RedisMutexOnSentinelTest extends Contract\LockContract
 {
     use Contract\Hierarchy;
+    use Contract\OwnGrants;
     use Contract\Queueing;
 
     private static $servers;

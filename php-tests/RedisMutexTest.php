@@ -8,6 +8,7 @@ use BatonTests\Support\Redis;
 final class RedisMutexTest extends Contract\LockContract
 {
     use Contract\Hierarchy;
+    use Contract\OwnGrants;
     use Contract\Queueing;
 
     protected function place(): Place

@@ -1,14 +1,16 @@
 //! The running PHP code, as the core sees it.
 
 use std::cell::Cell;
+use std::rc::Rc;
 use std::time::Duration;
 
-use baton_core::{Error, Kind, Site};
+use baton_core::{Backend, Error, Kind, Site};
 use ext_php_rs::types::Zval;
 
 use crate::classes::exceptions;
-use crate::zend::{self, Call, Callable, Flow, Slot, Stop, owner};
-use crate::{alerts, ini};
+use crate::classes::lock::PhpLock;
+use crate::zend::{self, Call, Callable, Flow, Slot, Stop, owner, pdo};
+use crate::{alerts, connections, ini};
 
 thread_local! {
     /// The closure given to `suspendWith()`.
@@ -22,7 +24,7 @@ pub fn replace_sleep(sleep: Option<Zval>) -> Option<Zval> {
 pub struct Caller<'a> {
     call: &'a Call<'a>,
     owner: u64,
-    taker: Option<&'a [u8]>,
+    lock: Option<&'a PhpLock>,
     /// How PHP code ended a wait.
     stop: Cell<Option<Stop>>,
 }
@@ -30,18 +32,27 @@ pub struct Caller<'a> {
 /// Runs something of the core's that may wait, and throws its error.
 #[inline]
 pub fn waiting<T>(call: &Call, work: impl FnOnce(&Caller) -> baton_core::Result<T>) -> Flow<T> {
-    waiting_as(call, None, work)
+    run(call, None, work)
 }
 
-/// As `waiting`, with a name for the caller.
+/// As `waiting`, for work on `lock`.
 #[inline]
-pub fn waiting_as<T>(
+pub fn waiting_for<T>(
     call: &Call,
-    taker: Option<&[u8]>,
+    lock: &PhpLock,
+    work: impl FnOnce(&Caller) -> baton_core::Result<T>,
+) -> Flow<T> {
+    run(call, Some(lock), work)
+}
+
+#[inline]
+fn run<T>(
+    call: &Call,
+    lock: Option<&PhpLock>,
     work: impl FnOnce(&Caller) -> baton_core::Result<T>,
 ) -> Flow<T> {
     ini::apply()?;
-    let caller = Caller { call, owner: owner::current()?, taker, stop: Cell::new(None) };
+    let caller = Caller { call, owner: owner::current()?, lock, stop: Cell::new(None) };
     work(&caller).map_err(|error| caller.stop.take().unwrap_or_else(|| give_up(&error)))
 }
 
@@ -63,11 +74,11 @@ pub fn site<'a>(call: &'a Call) -> Site<'a> {
 
 #[cold]
 fn give_up(error: &Error) -> Stop {
-    alerts::deliver().err().unwrap_or_else(|| exceptions::throw(error))
+    pdo::let_go().and_then(|()| alerts::deliver()).err().unwrap_or_else(|| exceptions::throw(error))
 }
 
 impl Caller<'_> {
-    fn pass_on(&self, flow: Flow) -> baton_core::Result<()> {
+    fn pass_on<T>(&self, flow: Flow<T>) -> baton_core::Result<T> {
         flow.map_err(|stop| {
             self.stop.set(Some(stop));
             Error::new(Kind::Interrupted, "")
@@ -82,7 +93,8 @@ impl baton_core::Caller for Caller<'_> {
 
     #[inline]
     fn site(&self) -> Site<'_> {
-        self.taker.map_or_else(|| site(self.call), |file| Site { file, line: 0 })
+        let taker = self.lock.and_then(|lock| lock.taker.as_deref());
+        taker.map_or_else(|| site(self.call), |file| Site { file, line: 0 })
     }
 
     fn can_suspend(&self) -> bool {
@@ -97,6 +109,10 @@ impl baton_core::Caller for Caller<'_> {
             )
         };
         self.pass_on(call().map(drop))
+    }
+
+    fn connect(&self, place: &dyn Backend) -> baton_core::Result<Rc<dyn Backend>> {
+        self.pass_on(connections::connect(place, self.lock.map_or(&[], |lock| &lock.connections)))?
     }
 
     fn serve_interrupts(&self) -> baton_core::Result<()> {

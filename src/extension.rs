@@ -3,6 +3,7 @@
 use baton_core::{Setting, Settings};
 
 use crate::zend::module::{IniEntry, Module};
+use crate::zend::pdo;
 use crate::{alerts, caller, classes, ending};
 
 pub struct Baton;
@@ -29,9 +30,16 @@ impl Module for Baton {
         let _ = alerts::deliver();
     }
 
+    /// A lock on a database needs its PDO to be released.
+    fn last_call() {
+        baton_sql::end_request();
+    }
+
     /// Holds last until here, beyond `wind_down`, since a session handler may still need its lock.
     fn end_request() {
         alerts::end_request();
+        pdo::end_request();
+        baton_sql::end_request();
         baton_core::end_request();
         let _ = alerts::deliver();
     }

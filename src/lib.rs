@@ -3,6 +3,7 @@
 mod alerts;
 mod caller;
 mod classes;
+mod connections;
 mod ending;
 mod extension;
 mod ini;

@@ -64,6 +64,11 @@ final class Monitor
     {
     }
 
+    /** Whether the server is known to have closed this MySQL or PostgreSQL connection. It sends nothing. */
+    public static function isCut(\PDO $connection): bool
+    {
+    }
+
     /**
      * Whether that kind of lock can do it. With a queue come `fair`, `maxWaiters` and `retries`.
      *

@@ -4,11 +4,11 @@ namespace BatonTests\Contract;
 
 use Baton\DeadlockException;
 
-use function Baton\all;
 use function BatonTests\Support\increment;
 use function BatonTests\Support\isFree;
+use function BatonTests\Support\until;
 
-/** For the classes that have wide(), where all names are granted in one place. */
+/** For the classes that have wide(). */
 trait Hierarchy
 {
     public function testWideLockCoversTheNamesBeneathIt()
@@ -66,21 +66,12 @@ trait Hierarchy
         $at = $this->at;
         $guard = $at->lock('order:1')->acquire();
         $batch = $this->waiter($at->lock('order')->wide(), fn () => $at->lock('order')->wide());
+        // A DatabaseMutex is in its host's queue a moment before it is in the server's.
+        $at->kind === 'database' && until(fn () => !isFree($at->lock('order:2')));
         self::assertFalse(isFree($at->lock('order:2')));
         self::assertSame(1, $at->lock('order:2')->synchronized(fn () => 1, 0));
         $guard->release();
         self::assertSame('in', $batch->next());
-    }
-
-    public function testAllHoldsNothingWhileItWaitsButKeepsItsPlace()
-    {
-        $at = $this->at;
-        $guard = $at->lock('b')->acquire();
-        $both = $this->waiter($at->lock('b'), fn () => all($at->lock('a'), $at->lock('b')));
-        self::assertFalse(isFree($at->lock('a')));
-        self::assertSame(1, $at->lock('a')->synchronized(fn () => 1, 0));
-        $guard->release();
-        self::assertSame('in', $both->next());
     }
 
     public function testWideAndNarrowNeverOverlapUnderLoad()

@@ -8,14 +8,13 @@ use BatonTests\Support\Process;
 use BatonTests\Support\Scheduler;
 
 use function BatonTests\Support\asStranger;
-use function BatonTests\Support\increment;
 use function BatonTests\Support\isFree;
 use function BatonTests\Support\say;
 use function BatonTests\Support\thrown;
 use function BatonTests\Support\until;
 use function BatonTests\Support\waiting;
 
-/** For the classes that keep a queue of their own: Mutex and RedisMutex. */
+/** For the classes that keep a queue. */
 trait Queueing
 {
     public function testNameIsAnyBytes()
@@ -121,62 +120,6 @@ trait Queueing
         self::assertSame(range(1, 20), (array) $order);
     }
 
-    public function testFencesGrowFromHolderToHolder()
-    {
-        $at = $this->at;
-        $this->race(4, function () use ($at) {
-            for ($i = 0; $i < 50; $i++) {
-                $at->lock()->synchronized(fn ($guard) => file_put_contents(
-                    $at->file('f'),
-                    "{$guard->fence()}\n",
-                    FILE_APPEND,
-                ));
-            }
-        });
-        $fences = array_map('intval', file($at->file('f')));
-        $sorted = array_unique($fences);
-        sort($sorted);
-        self::assertCount(200, $fences);
-        self::assertSame($sorted, $fences);
-        $at->lock()->synchronized(
-            fn ($outer) => self::assertSame($outer->fence(), $at->lock()->synchronized(fn ($inner) => $inner->fence())),
-        );
-    }
-
-    public function testPermitsAdmitThatManyAndComeBackFromTheDead()
-    {
-        $at = $this->at;
-        $this->holder(fn () => $at->mortal(permits: 2));
-        $doomed = $this->holder(fn () => $at->mortal(permits: 2));
-        $third = $this->waiter($at->lock(), fn () => $at->lock(permits: 2));
-        self::assertTrue($third->isSilent());
-        $doomed->kill();
-        self::assertSame('in', $third->next());
-        self::assertFalse(isFree($at->lock(permits: 2)));
-    }
-
-    public function testChangedNumberOfPermitsDrainsFirst()
-    {
-        $at = $this->at;
-        $old = $this->holder(fn () => $at->lock(permits: 2));
-        self::assertFalse(isFree($at->lock(permits: 3)) || isFree($at->lock()) || isFree($at->lock()->shared()));
-        self::release($old);
-        self::assertTrue(isFree($at->lock(permits: 3)));
-    }
-
-    public function testPermitsCannotBeSharedWideOrFenced()
-    {
-        $lock = $this->at->lock(permits: 2);
-        self::assertThrows(\LogicException::class, 'permits', $lock->shared(...));
-        self::assertThrows(\LogicException::class, 'permits', $lock->wide(...));
-        self::assertThrows(
-            \LogicException::class,
-            'permits',
-            fn () => $lock->synchronized(fn ($guard) => $guard->fence()),
-        );
-        self::assertThrows(\ValueError::class, '($permits)', fn () => $this->at->lock(permits: 0));
-    }
-
     public function testFullQueueRefusesAtOnceUntilAWaiterGoes()
     {
         $at = $this->at;
@@ -199,21 +142,5 @@ trait Queueing
         self::assertRefuses(TimeoutException::class, 'after 0 s', $at->lock(timeout: 0, maxWaiters: 0));
         ini_set('baton.timeout', '0');
         self::assertRefuses(TimeoutException::class, 'after 0 s', $at->lock(maxWaiters: 0));
-    }
-
-    public function testRetriesOutlastAFullQueueAndRunTheCodeOnce()
-    {
-        $at = $this->at;
-        $guard = $at->lock()->acquire();
-        $patient = $this->spawn(function () use ($at) {
-            say(get_class(thrown(fn () => $at->lock(maxWaiters: 0, retries: 2)->synchronized('time'))));
-            say(get_class(thrown(fn () => $at->lock(maxWaiters: 0, retries: 1000)->synchronized('time', 0.1))));
-            $at->lock(maxWaiters: 0, retries: 100)->synchronized(fn () => increment($at->file('count')));
-        });
-        self::assertSame([QueueFullException::class, QueueFullException::class], [$patient->next(), $patient->next()]);
-        self::assertTrue($patient->isSilent());
-        $guard->release();
-        self::assertSame(0, $patient->wait());
-        self::assertStringEqualsFile($at->file('count'), '1');
     }
 }

@@ -2,36 +2,82 @@
 
 namespace BatonTests\Support;
 
-/** A MariaDB on a socket of its own, or the MySQL whose server binary MYSQL_SERVER names. */
-final class MariaDb
+/** A MariaDB, or the MySQL whose server binary MYSQL_SERVER names. */
+final class MariaDb extends SqlServer
 {
-    public readonly string $dsn;
-    public readonly string $socket;
-    private Process $process;
+    protected const DRIVER = 'pdo_mysql';
+    protected const CRASH = Process::KILL;
+    protected const OWNER = '';
 
-    public static function shared()
-    {
-        static $shared;
-        return $shared ??= new self();
-    }
+    public readonly string $socket;
 
     public static function isMySql()
     {
         return (bool) getenv('MYSQL_SERVER');
     }
 
-    public function __construct()
+    private function basics()
     {
-        [$directory, $server] = [scratch(), getenv('MYSQL_SERVER') ?: 'mariadbd'];
         $user = posix_getpwuid(posix_geteuid())['name'];
-        $options = ['--no-defaults', "--datadir=$directory", "--user=$user", '--loose-innodb-log-file-size=8M'];
-        $install = self::isMySql() ? [$server, ...$options, '--initialize-insecure'] : null;
-        (new Process($install ?? ['mariadb-install-db', ...$options], true))->wait(120);
-        $this->socket = "$directory/socket";
-        $access = ["--socket=$this->socket", '--skip-networking', '--skip-grant-tables', '--loose-mysqlx=0'];
-        $this->process = new Process([$server, ...$options, ...$access], true);
-        $this->dsn = "mysql:unix_socket=$this->socket;dbname=test";
-        $create = fn () => (new \PDO("mysql:unix_socket=$this->socket"))->exec('CREATE DATABASE IF NOT EXISTS test');
-        until(fn () => !thrown($create), 'the database');
+        $small = ['--loose-innodb-log-file-size=8M', '--innodb-flush-log-at-trx-commit=2'];
+        return ['--no-defaults', "--datadir=$this->directory/data", "--user=$user", ...$small];
+    }
+
+    protected function install()
+    {
+        $this->socket = "$this->directory/socket";
+        $install = self::isMySql()
+            ? [getenv('MYSQL_SERVER'), ...$this->basics(), '--initialize-insecure']
+            : ['mariadb-install-db', ...$this->basics(), '--auth-root-authentication-method=normal', '--skip-test-db'];
+        (new Process($install, true))->wait(120);
+        return "mysql:unix_socket=$this->socket;user=root;dbname=test";
+    }
+
+    protected function command()
+    {
+        file_put_contents("$this->directory/init.sql", "CREATE DATABASE IF NOT EXISTS test;\n");
+        return [
+            getenv('MYSQL_SERVER') ?: 'mariadbd', ...$this->basics(), "--socket=$this->socket", "--port=$this->port",
+            '--bind-address=127.0.0.1', '--skip-name-resolve', '--loose-mysqlx=0', '--skip-log-bin',
+            "--init-file=$this->directory/init.sql", "--server-id=$this->port", ...$this->options,
+        ];
+    }
+
+    protected function prepare()
+    {
+        $this->admin()->exec("CREATE USER clerk IDENTIFIED BY 'hunter2'");
+        $this->admin()->exec('GRANT ALL ON `test%`.* TO clerk');
+    }
+
+    public function url($database = null, $port = null)
+    {
+        [$database, $port] = [$database ?? 'test', $port ?? $this->port];
+        return "mysql:host=127.0.0.1;port=$port;dbname=$database;user=clerk;password=hunter2";
+    }
+
+    public function sessionOf(\PDO $pdo)
+    {
+        return (int) $pdo->query('SELECT CONNECTION_ID()')->fetchColumn();
+    }
+
+    public function kill($session)
+    {
+        thrown(fn () => $this->admin()->exec("KILL $session"));
+        until(fn () => !in_array($session, $this->sessions()), 'a session to end');
+    }
+
+    public function interrupt($session)
+    {
+        thrown(fn () => $this->admin()->exec("KILL QUERY $session"));
+    }
+
+    public function sessions()
+    {
+        return $this->column("SELECT id FROM information_schema.processlist WHERE user = 'clerk'");
+    }
+
+    public function waiting()
+    {
+        return $this->column("SELECT id FROM information_schema.processlist WHERE state = 'User lock'");
     }
 }

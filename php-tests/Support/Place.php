@@ -2,6 +2,7 @@
 
 namespace BatonTests\Support;
 
+use Baton\DatabaseMutex;
 use Baton\FlockMutex;
 use Baton\Mutex;
 use Baton\RedisMutex;
@@ -12,7 +13,7 @@ final class Place
     public readonly string $directory;
     public readonly string $scope;
 
-    /** @param 'mutex'|'flock'|'redis' $kind */
+    /** @param 'mutex'|'flock'|'redis'|'database' $kind */
     public function __construct(public readonly string $kind, public $url = '', public array $options = [])
     {
         $this->directory = scratch();
@@ -26,7 +27,23 @@ final class Place
             'mutex' => new Mutex($this->scope . $name, ...$options),
             'flock' => new FlockMutex($this->file("$name.lock"), ...$options),
             'redis' => new RedisMutex($this->url, $this->scope . $name, ...$options),
+            'database' => new DatabaseMutex($this->connection(), $this->scope . $name, ...$options),
         };
+    }
+
+    /** This process's persistent connection. */
+    public function pdo()
+    {
+        static $connections = [];
+        $options = [\PDO::ATTR_PERSISTENT => 'of ' . getmypid()];
+        return $connections[getmypid()][$this->url] ??= new \PDO($this->url, options: $options);
+    }
+
+    /** One Closure for all its locks, so that all() need not connect to order them. */
+    private function connection()
+    {
+        static $closures = [];
+        return $closures[$this->url] ??= (clone $this)->pdo(...);
     }
 
     /** Serves strictly in order of arrival, as the released RedisMutex always does. */

@@ -6,7 +6,7 @@ use ext_php_rs::types::Zval;
 use super::arguments::{self, CODE, OTHERWISE};
 use super::lock::PhpLock;
 use crate::method;
-use crate::zend::{self, Call, Callable, Class, Flow, Returned};
+use crate::zend::{self, Call, Callable, Class, Flow, Object, Returned};
 
 pub static DOUBLE_CHECK: Class = Class::new("Baton\\DoubleCheck");
 
@@ -17,6 +17,10 @@ pub fn register() {
     let methods =
         [super::private_constructor(), method!("then" => then, [CODE, OTHERWISE], DataType::Mixed)];
     DOUBLE_CHECK.register_with_payload(super::SEALED, None, &methods, &["check"]);
+}
+
+pub fn lock_of(object: Object<'_>) -> Option<&PhpLock> {
+    object.payload::<Pending>().map(|pending| &pending.0)
 }
 
 pub fn check(call: &Call) -> Flow<Zval> {

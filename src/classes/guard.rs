@@ -53,6 +53,10 @@ pub fn register() {
     GUARD.register_with_payload(super::SEALED, None, &methods, &[]);
 }
 
+pub fn lock_of(object: Object<'_>) -> Option<&PhpLock> {
+    object.payload::<PhpGuard>().map(|guard| &guard.lock)
+}
+
 impl PhpGuard {
     fn check(&self) -> baton_core::Result<()> {
         self.guard.get().check(&self.lock.lock).inspect_err(|_| self.knows_of_loss.set(true))

@@ -9,8 +9,10 @@ use ext_php_rs::types::Zval;
 use super::arguments::{self, CODE, OTHERWISE, TIMEOUT};
 use super::exceptions::{self, OrThrow};
 use super::{double_check, guard, optimistic};
-use crate::caller::waiting_as;
-use crate::zend::{Call, Callable, Class, Flow, Method, Object, Parameter, Stop, Stream};
+use crate::caller::waiting_for;
+use crate::zend::{
+    Call, Callable, Class, Flow, Method, Object, Parameter, Stop, Stream, Values, pdo,
+};
 use crate::{alerts, method};
 
 pub static LOCK: Class = Class::new("Baton\\Lock");
@@ -21,6 +23,8 @@ pub struct PhpLock {
     pub lock: Lock,
     /// The streams that it locks, which must be open before and are flushed after.
     pub streams: Vec<Stream>,
+    /// The PDOs and Closures that its locks on databases get their connections from.
+    pub connections: Values,
     /// The class of the locks that are derived from it.
     pub class: &'static Class,
     /// Shown as who takes it, in place of a file and line.
@@ -57,11 +61,12 @@ fn try_synchronized(call: &Call) -> Flow {
     let (code, otherwise) = (arguments::code(call, 1)?, call.optional_callable(2)?);
     let this = call.this::<PhpLock>()?;
     this.check_streams()?;
-    match waiting_as(call, this.taker.as_deref(), |caller| {
-        baton_core::try_acquire(&this.lock, caller)
-    })? {
+    match waiting_for(call, this, |caller| baton_core::try_acquire(&this.lock, caller))? {
         Some(guard) => this.finish(call, guard, this.run(call, code, guard)),
-        None => otherwise.map_or(Ok(()), |otherwise| otherwise.call_for(call, None)),
+        None => {
+            pdo::let_go()?;
+            otherwise.map_or(Ok(()), |otherwise| otherwise.call_for(call, None))
+        }
     }
 }
 
@@ -79,7 +84,7 @@ pub fn derive(call: &Call, change: fn(&Lock) -> baton_core::Result<Lock>) -> Flo
 impl PhpLock {
     #[inline]
     pub fn new(lock: Lock, streams: Vec<Stream>, class: &'static Class) -> Self {
-        Self { lock, streams, class, taker: None }
+        Self { lock, streams, connections: Values::default(), class, taker: None }
     }
 
     /// Argument `number`, which must be a lock.
@@ -108,9 +113,7 @@ impl PhpLock {
     pub fn acquire(&self, call: &Call, timeout: Option<u32>) -> Flow<Guard> {
         let timeout = timeout.map_or(Ok(None), |number| arguments::timeout(call, number))?;
         self.check_streams()?;
-        waiting_as(call, self.taker.as_deref(), |caller| {
-            baton_core::acquire(&self.lock, timeout, caller)
-        })
+        waiting_for(call, self, |caller| baton_core::acquire(&self.lock, timeout, caller))
     }
 
     /// Calls `code` for the result of `call`, lending it the Guard if it asks for an argument.
@@ -132,6 +135,9 @@ impl PhpLock {
         let released = guard.release();
         if outcome != Err(Stop::Bailout) {
             outcome = alerts::deliver().and(outcome);
+        }
+        if outcome != Err(Stop::Bailout) && !self.connections.is_empty() {
+            outcome = pdo::let_go().and(outcome);
         }
         match released {
             Err(loss) if outcome != Err(Stop::Bailout) => {

@@ -5,7 +5,7 @@ mod double_check;
 pub mod exceptions;
 mod guard;
 mod lease;
-mod lock;
+pub mod lock;
 pub mod monitor;
 mod mutexes;
 mod optimistic;
@@ -16,6 +16,10 @@ use crate::zend::{Call, Flow, Method, Parameter};
 use crate::{caller, method};
 
 pub fn register() {
+    crate::zend::show_to_collector(|object| {
+        let lock = object.payload().or(guard::lock_of(object)).or(double_check::lock_of(object));
+        lock.map(|lock: &lock::PhpLock| &lock.connections[..])
+    });
     exceptions::register();
     guard::register();
     double_check::register();

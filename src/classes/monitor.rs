@@ -13,8 +13,8 @@ use ext_php_rs::zend::ce;
 use super::exceptions::OrThrow;
 use super::guard;
 use super::lock::{LOCK, PhpLock};
-use crate::caller::waiting;
-use crate::zend::{self, Call, Class, Flow, Parameter, list, string, value};
+use crate::caller::waiting_for;
+use crate::zend::{self, Call, Class, Flow, Parameter, list, pdo, string, value};
 use crate::{alerts, ini, method};
 
 static MONITOR: Class = Class::new("Baton\\Monitor");
@@ -46,6 +46,9 @@ pub fn register() {
             Parameter::required("checkpoint", DataType::Long),
         ], DataType::Array),
         method!("holds" => holds, [LOCK_ARGUMENT], DataType::Bool),
+        method!("isCut" => is_cut, [
+            Parameter::required("connection", DataType::object("PDO")),
+        ], DataType::Bool),
         method!("supports" => supports, [
             LOCK_ARGUMENT, Parameter::required("feature", DataType::String),
         ], DataType::Bool),
@@ -89,12 +92,19 @@ fn on_alert(call: &Call) -> Flow {
 
 fn release_since(call: &Call) -> Flow<Zval> {
     let released = guard::release_since(call.int(1)?.unwrap_or(0));
+    pdo::let_go()?;
     alerts::deliver().and_then(|()| value(released))
 }
 
 fn holds(call: &Call) -> Flow<Zval> {
-    let lock = &PhpLock::argument(call, 1)?.lock;
-    value(waiting(call, |caller| baton_core::holds(lock, caller))?)
+    let this = PhpLock::argument(call, 1)?;
+    let holds = waiting_for(call, this, |caller| baton_core::holds(&this.lock, caller))?;
+    pdo::let_go().and_then(|()| value(holds))
+}
+
+fn is_cut(call: &Call) -> Flow<Zval> {
+    let connection = call.argument(1).filter(|given| pdo::is_pdo(given));
+    value(pdo::is_cut(connection.ok_or_else(|| call.wrong_type(1, "of type PDO"))?))
 }
 
 fn supports(call: &Call) -> Flow<Zval> {

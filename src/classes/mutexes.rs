@@ -14,12 +14,13 @@ use super::arguments::{self, TIMEOUT};
 use super::exceptions::OrThrow;
 use super::lock::{self, LOCK, PhpLock};
 use super::{lease, monitor};
-use crate::zend::{self, Call, Class, Flow, Method, Parameter, Stream};
-use crate::{ending, ini, method};
+use crate::zend::{self, Call, Class, Flow, Method, Parameter, Stream, Values};
+use crate::{connections, ending, ini, method};
 
 static MUTEX: Class = Class::new("Baton\\Mutex");
 static FLOCK_MUTEX: Class = Class::new("Baton\\FlockMutex");
 static REDIS_MUTEX: Class = Class::new("Baton\\RedisMutex");
+static DATABASE_MUTEX: Class = Class::new("Baton\\DatabaseMutex");
 static LOCK_SET: Class = Class::new("Baton\\LockSet");
 
 const NAME: Parameter = Parameter::required("name", DataType::String);
@@ -71,6 +72,17 @@ pub fn register() {
         ],
     );
     REDIS_MUTEX.hide_first_constructor_argument();
+    register(
+        &DATABASE_MUTEX,
+        ClassFlags::empty(),
+        &[
+            method!("__construct" => database_mutex, [
+                Parameter::required("connection", DataType::object("PDO|Closure")), NAME, TIMEOUT, MAX_WAITERS,
+            ]),
+            wide,
+            status,
+        ],
+    );
     register(&LOCK_SET, super::SEALED, &[super::private_constructor()]);
 }
 
@@ -130,6 +142,16 @@ fn redis_mutex(call: &Call, url: Option<&[u8]>) -> Flow {
     call.construct(PhpLock::new(lock, Vec::new(), &REDIS_MUTEX))
 }
 
+fn database_mutex(call: &Call) -> Flow {
+    let (source, given) = connections::source(call, 1)?;
+    let (name, timeout) = (arguments::name(call, 2)?, arguments::timeout(call, 3)?);
+    let limits =
+        Limits { timeout, max_waiters: arguments::count(call, 4, 0)?, ..Limits::default() };
+    let lock = Lock::on(Rc::new(source), &name, limits).or_throw()?;
+    let connections = Values(vec![given]);
+    call.construct(PhpLock { connections, ..PhpLock::new(lock, Vec::new(), &DATABASE_MUTEX) })
+}
+
 /// `Baton\all(...$locks)`. Of no locks, it is a lock that is always free.
 pub fn all(call: &Call) -> Flow<Zval> {
     let numbers = (1..).take_while(|&number| call.argument(number).is_some());
@@ -137,5 +159,6 @@ pub fn all(call: &Call) -> Flow<Zval> {
         numbers.map(|number| PhpLock::argument(call, number)).collect::<Flow<Vec<_>>>()?;
     let lock = Lock::all(&members.iter().map(|member| &member.lock).collect::<Vec<_>>());
     let streams = members.iter().flat_map(|member| member.streams.iter().cloned()).collect();
-    PhpLock::new(lock, streams, &LOCK_SET).into_object()
+    let connections = Values(members.iter().flat_map(|it| it.connections.clone().0).collect());
+    PhpLock { connections, ..PhpLock::new(lock, streams, &LOCK_SET) }.into_object()
 }

@@ -10,7 +10,7 @@ use std::ptr;
 use ext_php_rs::types::Zval;
 use ext_php_rs::zend::{ClassEntry, ce};
 
-use super::values::is_type;
+use super::values::{is_type, type_name};
 use super::{Call, Callable, Flow, Stop, c_text, protect, sys};
 
 /// The bytes of a string argument.
@@ -114,9 +114,7 @@ impl Call<'_> {
 
     #[cold]
     pub fn wrong_type(&self, number: u32, expected: &str) -> Stop {
-        // SAFETY: Zend returns a C string that lasts as long as the value's class.
-        let name = |given: &Zval| unsafe { CStr::from_ptr(sys::zend_zval_type_name(given)) };
-        let given = self.argument(number).map(name).unwrap_or_default().to_string_lossy();
+        let given = self.argument(number).map(type_name).unwrap_or_default();
         self.refuse(ce::type_error(), number, &format!("must be {expected}, {given} given"))
     }
 

@@ -12,6 +12,7 @@ mod frames;
 pub mod module;
 mod object;
 pub mod owner;
+pub mod pdo;
 pub mod signals;
 mod slot;
 mod stream;
@@ -29,14 +30,14 @@ pub use callable::Callable;
 pub use class::{Class, Method, Parameter, logic_exception, runtime_exception};
 use ext_php_rs::types::Zval;
 use ext_php_rs::zend::{CatchError, ClassEntry, ExecuteData, ce, try_catch};
-pub use object::{Object, is_destructor_early};
+pub use object::{Object, is_destructor_early, show_to_collector};
 pub use slot::Slot;
 pub use stream::{Stream, absolute_path};
 pub use sys::{
     baton_is_cleaning_up as is_cleaning_up, baton_is_exiting as is_exiting,
     baton_is_request_ending as is_request_ending,
 };
-pub use values::{array, is_true, list, string, value};
+pub use values::{Values, array, is_closure, is_true, list, string, type_name, value};
 
 /// Why a function does not return a value.
 #[derive(PartialEq)]
@@ -170,6 +171,11 @@ pub fn aside(work: impl FnOnce() -> Flow) -> Flow {
         }
     })?;
     if work_exits { outcome } else { Ok(()) }
+}
+
+/// Whether the pending exception is of a class of that name, which need not exist.
+pub fn is_thrown_named(name: &str) -> bool {
+    protect(|| ClassEntry::try_find(name)).is_ok_and(|class| class.is_some_and(is_thrown))
 }
 
 /// The class of the pending exception.

@@ -8,10 +8,11 @@ use ext_php_rs::flags::IniEntryPermission;
 use ext_php_rs::zend::{IniEntryDef, ModuleEntry};
 use ext_php_rs::{info_table_end, info_table_row, info_table_start};
 
-use super::{owner, protect, signals, sys};
+use super::{Flow, owner, protect, signals, sys};
 
 thread_local! {
     static INI_CHANGED: Cell<bool> = const { Cell::new(true) };
+    static HAS_LAST_CALL: Cell<bool> = const { Cell::new(false) };
     static IS_IN_REQUEST: Cell<bool> = const { Cell::new(false) };
 }
 
@@ -37,6 +38,9 @@ pub trait Module {
 
     /// Runs after a request's destructors, and before or after other modules have shut down.
     fn wind_down();
+
+    /// After [`request_last_call`]: runs after all of them have, while objects still exist.
+    fn last_call();
 
     /// Runs after all of them have, when no PHP code can run any more.
     fn end_request();
@@ -65,6 +69,8 @@ extern "C" fn start<M: Module>(_: c_int, module: c_int) -> c_int {
         super::keep_for_ever(entries.chain([IniEntryDef::end()]).collect::<Vec<_>>()),
         module,
     );
+    // SAFETY: the module is starting.
+    unsafe { sys::baton_register_last_call(last_call::<M>, module) };
     signals::start();
     M::start();
     0
@@ -82,6 +88,7 @@ extern "C" fn stop<M: Module>(_: c_int, module: c_int) -> c_int {
 extern "C" fn begin_request<M: Module>(_: c_int, _: c_int) -> c_int {
     // A fatal error in another module's hook skips `end_request`.
     forget_values::<M>();
+    HAS_LAST_CALL.set(false);
     owner::begin_request();
     signals::begin_request();
     IS_IN_REQUEST.set(true);
@@ -93,6 +100,20 @@ extern "C" fn wind_down<M: Module>(_: c_int, _: c_int) -> c_int {
     let _ = protect(|| drop((M::take_values(), owner::take_fibers())));
     M::wind_down();
     0
+}
+
+/// Returns `false` if it is too late for that in this request.
+pub fn request_last_call() -> Flow<bool> {
+    if !HAS_LAST_CALL.get() {
+        // SAFETY: a request is running.
+        HAS_LAST_CALL.set(protect(|| unsafe { sys::baton_request_last_call() })?);
+    }
+    Ok(HAS_LAST_CALL.get())
+}
+
+extern "C" fn last_call<M: Module>(_: *mut c_void) {
+    HAS_LAST_CALL.set(false);
+    M::last_call();
 }
 
 extern "C" fn end_request<M: Module>() -> c_int {

@@ -1,7 +1,6 @@
 //! PHP objects, and the Rust value that those of Baton's classes carry: their *payload*.
 //!
-//! The cycle collector cannot see into a payload. So a payload holds no PHP object, and a class
-//! that must keep one declares a private property for it.
+//! The cycle collector sees only those of a payload's PHP values that [`show_to_collector`] lists.
 
 use std::any::Any;
 use std::cell::{Cell, OnceCell};
@@ -37,6 +36,7 @@ pub(super) unsafe extern "C" fn create(class: *mut ClassEntry) -> *mut ZendObjec
         free_obj: Some(free),
         dtor_obj: Some(destroy),
         compare: Some(compare),
+        get_gc: Some(list_values),
         cast_object: Some(sys::baton_cast),
         clone_obj: None,
         // SAFETY: the standard handlers are constant.
@@ -79,6 +79,29 @@ unsafe extern "C" fn destroy(object: *mut ZendObject) {
             }
         }
         sys::zend_objects_destroy_object(object);
+    }
+}
+
+/// The values that an object's payload owns, and does not share with another.
+type ValuesOf = fn(Object<'_>) -> Option<&[Zval]>;
+
+static VALUES: OnceLock<ValuesOf> = OnceLock::new();
+
+pub fn show_to_collector(values: ValuesOf) {
+    VALUES.get_or_init(|| values);
+}
+
+unsafe extern "C" fn list_values(
+    object: *mut ZendObject,
+    table: *mut *mut Zval,
+    length: *mut std::ffi::c_int,
+) -> *mut sys::HashTable {
+    // SAFETY: Zend passes a live object and two places to write to. A payload does not change, so
+    // its values outlast the collector's look at them.
+    unsafe {
+        let values =
+            VALUES.get().and_then(|values| values(Object::new(object))).unwrap_or_default();
+        sys::baton_get_gc(object, values.as_ptr(), values.len(), table, length)
     }
 }
 
@@ -130,6 +153,11 @@ impl<'a> Object<'a> {
 
     pub fn may_be_dropped(self) {
         sys::baton_unwatch(self.0);
+    }
+
+    /// Tells it from all other objects that exist.
+    pub fn id(self) -> usize {
+        self.0.addr()
     }
 
     pub fn class_name(self) -> Vec<u8> {

@@ -49,6 +49,15 @@ unsafe extern "C" {
     pub fn baton_stream(resource: *const zval) -> *mut c_void;
     pub fn baton_stream_descriptor(stream: *mut c_void) -> c_int;
     pub fn baton_flush_if_open(resource: *const zval);
+    pub fn baton_register_last_call(last_call: extern "C" fn(*mut c_void), module: c_int);
+    pub fn baton_request_last_call() -> bool;
+    pub fn baton_get_gc(
+        object: *mut zend_object,
+        values: *const zval,
+        count: usize,
+        table: *mut *mut zval,
+        length: *mut c_int,
+    ) -> *mut HashTable;
     pub fn baton_working_directory(buffer: *mut u8, size: usize) -> bool;
 
     pub fn zend_parse_parameter(
@@ -82,6 +91,7 @@ unsafe extern "C" {
     pub fn display_ini_entries(module: *mut zend_module_entry);
     pub fn php_check_open_basedir_ex(path: *const c_char, warn: c_int) -> c_int;
 
+    pub static zend_ce_closure: *const zend_class_entry;
     pub static spl_ce_RuntimeException: *const zend_class_entry;
     pub static spl_ce_LogicException: *const zend_class_entry;
 }

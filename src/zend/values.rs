@@ -1,8 +1,28 @@
 //! Making and reading PHP's values.
 
+use std::ffi::CStr;
+
 use ext_php_rs::types::Zval;
 
-use super::{Flow, pending, protect};
+use super::{Flow, Object, pending, protect, sys};
+
+/// PHP values, of which each clone has references of its own.
+#[derive(Default)]
+pub struct Values(pub Vec<Zval>);
+
+impl Clone for Values {
+    fn clone(&self) -> Self {
+        Self(self.0.iter().map(Zval::shallow_clone).collect())
+    }
+}
+
+impl std::ops::Deref for Values {
+    type Target = [Zval];
+
+    fn deref(&self) -> &[Zval] {
+        &self.0
+    }
+}
 
 /// Whether PHP takes `value` for true. Dropping it may run a destructor.
 pub fn is_true(value: Zval) -> Flow<bool> {
@@ -40,6 +60,16 @@ pub fn array<'a>(entries: impl IntoIterator<Item = Flow<(Option<&'a str>, Zval)>
 
 pub fn list(items: impl IntoIterator<Item = Flow<Zval>>) -> Flow<Zval> {
     array(items.into_iter().map(|item| Ok((None, item?))))
+}
+
+pub fn type_name(value: &Zval) -> String {
+    // SAFETY: Zend returns a C string that lasts as long as the value's class.
+    unsafe { CStr::from_ptr(sys::zend_zval_type_name(value)) }.to_string_lossy().into()
+}
+
+pub fn is_closure(value: &Zval) -> bool {
+    // SAFETY: Zend has registered the class before any module starts.
+    Object::of(value).is_some_and(|object| object.is_a(unsafe { &*sys::zend_ce_closure }))
 }
 
 /// Quicker than `Zval::get_type`.

@@ -17,16 +17,18 @@ pub enum Class {
     Local,
     Flock,
     Redis,
+    Database,
 }
 
 impl Class {
-    pub const ALL: [Self; 3] = [Self::Local, Self::Flock, Self::Redis];
+    pub const ALL: [Self; 4] = [Self::Local, Self::Flock, Self::Redis, Self::Database];
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Local => "Mutex",
             Self::Flock => "FlockMutex",
             Self::Redis => "RedisMutex",
+            Self::Database => "DatabaseMutex",
         }
     }
 }
@@ -49,7 +51,17 @@ impl Feature {
     pub const NAMES: [&str; 5] = ["shared", "wide", "permits", "queue", "listing"];
 }
 
-/// One place that grants claims: a file, or a prefix on a server.
+/// Whether a back end has its connection, or must get one from the caller for each acquisition.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Link {
+    Own,
+    /// The caller has one.
+    AtHand,
+    /// Asking for it may open one, so that is put off for as long as possible.
+    ToBeMade,
+}
+
+/// One place that grants claims: a file, a prefix on a server, or a database.
 pub trait Backend: Any {
     fn kind(&self) -> (Class, &[Feature]);
 
@@ -58,6 +70,28 @@ pub trait Backend: Any {
         request: &Request,
         settings: &Settings,
     ) -> Result<Entry<Box<dyn Ticket>>>;
+
+    /// As `enter`, for a request that will have to wait, if that saves a try.
+    fn enqueue(self: Rc<Self>, _request: &Request) -> Option<Box<dyn Ticket>> {
+        None
+    }
+
+    /// Unless it is `Own`, the core enters the back end that the caller gives for this one.
+    fn link(&self) -> Link {
+        Link::Own
+    }
+
+    /// Makes the host's waiters queue in the table, and only the first enter. The number keeps this
+    /// place's queues apart from another's, and is 0 if the place is not known yet.
+    fn host_queue(&self) -> Option<u64> {
+        None
+    }
+
+    /// Whether others may be waiting here for the caller. It must then not stay in its host's
+    /// queue, where the place cannot see that it is part of a deadlock.
+    fn may_be_awaited(&self) -> bool {
+        false
+    }
 
     /// Whether equal names here and in `held`, which is in use, are the same lock. Re-entry rests on it.
     fn is(&self, held: &dyn Any) -> Result<bool>;
@@ -172,6 +206,11 @@ impl<T> Entry<T> {
 pub trait Ticket {
     /// Waits for the grant for at most `limit`; may return `false` sooner, as after a signal.
     fn wait(&mut self, limit: Duration) -> Result<bool>;
+
+    /// The `limit` that suits a `wait` which no signal ends.
+    fn longest_wait(&self) -> Option<Duration> {
+        None
+    }
 
     /// The final try when time is up. Fails if an outage, not a holder, is in the way.
     fn last_look(&mut self) -> Result<bool> {

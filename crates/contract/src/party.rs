@@ -81,6 +81,8 @@ pub enum Holder {
     /// A program that leaves no details.
     Foreign,
     Process(Process),
+    /// In a server's own terms.
+    Described(String),
 }
 
 impl fmt::Display for Obstacle {
@@ -88,6 +90,7 @@ impl fmt::Display for Obstacle {
         match &self.holder {
             Holder::None => write!(out, "not held at present")?,
             Holder::Foreign => write!(out, "held by another program")?,
+            Holder::Described(holder) => write!(out, "held by {holder}")?,
             Holder::Process(process) => match process.time {
                 Some(time) => write!(out, "held for {} by {process}", time::show(time))?,
                 None => write!(out, "held by {process}")?,

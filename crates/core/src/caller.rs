@@ -1,9 +1,10 @@
 //! The code that asks for a lock.
 
+use std::rc::Rc;
 use std::time::Duration;
 
-use contract::backend::Site;
-use contract::error::Result;
+use contract::backend::{Backend, Site};
+use contract::error::{Result, fail};
 
 /// The code that asks for a lock, as its runtime knows it.
 pub trait Caller {
@@ -24,6 +25,11 @@ pub trait Caller {
     /// Lets the thread's other owners run for about `time`. An error ends the wait.
     fn suspend(&self, _time: Duration) -> Result<()> {
         Ok(())
+    }
+
+    /// For a back end that has no connection of its own: the same place, on one of the caller's.
+    fn connect(&self, _place: &dyn Backend) -> Result<Rc<dyn Backend>> {
+        Err(fail!(Unavailable, "it has no connection"))
     }
 
     /// Runs pending signal handlers. An error ends the wait.

@@ -2,7 +2,7 @@
 //!
 //! A [`Lock`] describes claims and the places that grant them. [`acquire`] takes it for a
 //! [`Caller`] and returns a [`Guard`]. Each module uses only those after it in this list:
-//! `lease` and `monitor`, `acquire`, `registry`, `meter`, `lock`, `place` and `caller`.
+//! `lease` and `monitor`, `acquire`, `registry`, `meter`, `lock`, `stand_in`, `place` and `caller`.
 
 mod acquire;
 mod caller;
@@ -12,10 +12,11 @@ mod meter;
 pub mod monitor;
 mod place;
 mod registry;
+mod stand_in;
 
 pub use acquire::{acquire, back_off, holds, timeout_of, try_acquire};
 pub use caller::{Caller, Thread};
-pub use contract::backend::{Feature, Site};
+pub use contract::backend::{Backend, Feature, Site};
 pub use contract::claim::MAX_NAME;
 pub use contract::error::{Error, Kind, Result, escape, quote};
 pub use contract::settings::{Setting, Settings};

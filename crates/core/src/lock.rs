@@ -4,12 +4,14 @@ use std::cell::Cell;
 use std::rc::Rc;
 use std::time::Duration;
 
-use contract::backend::{Backend, Feature};
+use contract::backend::{Backend, Feature, Link};
 use contract::claim::{self, Claim, Mode};
 use contract::error::{Result, fail, quote};
 use smallvec::SmallVec;
 
+use crate::caller::Caller;
 use crate::place::Place;
+use crate::stand_in;
 
 /// The options of a lock.
 #[derive(Debug, Clone, Copy)]
@@ -33,6 +35,8 @@ pub(crate) struct Part {
     pub claims: SmallVec<Claim, 1>,
     /// For the meter: the generation of the statistics file, and in it the row of the first claim.
     pub row: Cell<(u32, u32)>,
+    /// Its claims are turns. The wait counts for the part that they stand in for.
+    pub is_turn: bool,
 }
 
 pub(crate) type Parts = SmallVec<Rc<Part>, 1>;
@@ -140,24 +144,49 @@ impl Lock {
 
     /// The parts in the order that all processes take them in, with those joined that one place
     /// can grant in one step.
-    pub(crate) fn route(&self) -> Result<Parts> {
-        let mut ranked = Vec::with_capacity(self.parts.len());
-        for part in &self.parts {
-            ranked.push((part.place.rank(&part.claims[0])?, Rc::clone(part)));
+    pub(crate) fn route(&self, caller: &impl Caller) -> Result<Parts> {
+        let route = in_order(&self.parts)?;
+        // Only their connections can tell whether two such parts are in one place, or which is first.
+        if route.iter().filter(|part| part.place.link() != Link::Own).count() < 2 {
+            return Ok(route);
         }
-        ranked.sort_by(|a, b| a.0.cmp(&b.0));
-        let groups = ranked.chunk_by(|a, b| a.0 == b.0);
-        let parts = |group: &[(_, Rc<Part>)]| {
-            group.iter().map(|(_, part)| Rc::clone(part)).collect::<Vec<_>>()
-        };
-        Ok(groups.filter_map(|group| Part::join(&parts(group))).collect())
+        in_order(&route.iter().map(|part| part.connected(caller)).collect::<Result<Parts>>()?)
     }
+}
+
+pub(crate) fn in_order(parts: &[Rc<Part>]) -> Result<Parts> {
+    let mut ranked = Vec::with_capacity(parts.len());
+    for part in parts {
+        ranked.push((part.place.rank(&part.claims[0])?, Rc::clone(part)));
+    }
+    ranked.sort_by(|a, b| a.0.cmp(&b.0));
+    let groups = ranked.chunk_by(|a, b| a.0 == b.0);
+    let parts =
+        |group: &[(_, Rc<Part>)]| group.iter().map(|(_, part)| Rc::clone(part)).collect::<Vec<_>>();
+    Ok(groups.filter_map(|group| Part::join(&parts(group))).collect())
 }
 
 impl Part {
     #[inline]
     pub fn new(place: Place, claims: SmallVec<Claim, 1>) -> Self {
-        Self { place, claims, row: Cell::default() }
+        Self { place, claims, row: Cell::default(), is_turn: false }
+    }
+
+    /// The same claims, at a place that has a connection. This runs the caller's code.
+    pub fn connected(self: &Rc<Self>, caller: &impl Caller) -> Result<Rc<Self>> {
+        match self.place.backend().filter(|backend| backend.link() != Link::Own) {
+            Some(backend) => {
+                Ok(Rc::new(Self::new(Place::Other(caller.connect(backend)?), self.claims.clone())))
+            }
+            None => Ok(Rc::clone(self)),
+        }
+    }
+
+    /// What a waiter for this part queues for on its host, with or without its `maxWaiters`.
+    pub fn turns(&self, has_limit: bool) -> Rc<Self> {
+        let (class, queue) = (self.place.kind().0, self.place.host_queue().unwrap_or(0));
+        let claims = stand_in::turns(class, queue, &self.claims, has_limit).collect();
+        Rc::new(Self { is_turn: true, ..Self::new(Place::Table { fair: true }, claims) })
     }
 
     /// One part with the claims of `parts`, which are all in the same place.
@@ -169,7 +198,9 @@ impl Part {
 
     /// What people know `claim` by: its name, or the file's path.
     pub fn subject<'a>(&'a self, claim: &'a Claim) -> &'a [u8] {
-        self.place.backend().and_then(Backend::subject).unwrap_or(&claim.name)
+        let stands_for = self.is_turn.then(|| stand_in::parse(&claim.name)).flatten();
+        let own = || self.place.backend().and_then(Backend::subject).unwrap_or(&claim.name);
+        stands_for.map_or_else(own, |(_, _, name)| name)
     }
 
     pub fn name(&self, claim: &Claim) -> String {

@@ -14,6 +14,7 @@ use crate::meter::{self, StatsFile};
 pub use crate::meter::{Alert, AlertKind, Counter, Histogram, Statistics};
 use crate::place::Place;
 use crate::registry::Registry;
+use crate::stand_in;
 
 #[derive(Debug, Clone, Default)]
 pub struct Status {
@@ -47,7 +48,8 @@ pub fn locks(place: Option<Rc<dyn Backend>>) -> Result<Vec<Status>> {
     let place = place.map_or(Place::Table { fair: false }, Place::Other);
     let parties = Registry::with(|registry| place.parties(None, registry.settings()));
     let mut names = BTreeMap::<_, Vec<_>>::new();
-    for party in parties.map_err(|error| error.after("Cannot list the locks"))? {
+    let parties = parties.map_err(|error| error.after("Cannot list the locks"))?;
+    for party in parties.into_iter().filter(|party| stand_in::parse(party.name()).is_none()) {
         names.entry(party.name().to_vec()).or_default().push(party);
     }
     Ok(names.into_iter().map(|(name, parties)| Status::new(&name, parties)).collect())

@@ -4,7 +4,7 @@
 use std::any::Any;
 use std::rc::Rc;
 
-use contract::backend::{Backend, Class, Entry, Feature, RankField, Request, Ticket};
+use contract::backend::{Backend, Class, Entry, Feature, Link, RankField, Request, Ticket};
 use contract::claim::Claim;
 use contract::error::Result;
 use contract::party::{Obstacle, Party};
@@ -69,6 +69,20 @@ impl Place {
 
     pub fn is_lease(&self) -> bool {
         self.backend().is_some_and(Backend::is_lease)
+    }
+
+    pub fn link(&self) -> Link {
+        self.backend().map_or(Link::Own, Backend::link)
+    }
+
+    #[inline]
+    pub fn host_queue(&self) -> Option<u64> {
+        self.backend()?.host_queue()
+    }
+
+    pub fn enqueue(&self, request: &Request) -> Option<AnyTicket> {
+        let Self::Other(backend) = self else { return None };
+        Rc::clone(backend).enqueue(request).map(AnyTicket::Boxed)
     }
 
     #[inline]

@@ -14,13 +14,15 @@ use std::sync::{Mutex, MutexGuard, PoisonError, RwLock, RwLockWriteGuard};
 
 use nix::sys::signal::{SigSet, SigmaskHow};
 
-use super::lock;
+use super::{FileId, lent_socket, lock};
 
 static GENERATION: AtomicU32 = AtomicU32::new(0);
 /// Opening or closing a file can hang, as on NFS. That must not keep a lock on Redis from being
 /// renewed, so sockets have a list of their own.
 static FILES: List = Mutex::new(BTreeSet::new());
 static SOCKETS: List = Mutex::new(BTreeSet::new());
+/// Every socket that has been a [`LentSocket`](super::LentSocket). Some may be closed by now.
+pub(super) static LENT: Mutex<Vec<(RawFd, FileId)>> = Mutex::new(Vec::new());
 
 /// Whether the process is ending. Threads have it locked for reading while they are in a library.
 static IS_ENDING: RwLock<bool> = RwLock::new(false);
@@ -28,7 +30,8 @@ static IS_ENDING: RwLock<bool> = RwLock::new(false);
 /// The standard locks are only futex words, so the child can unlock its own copies.
 type List = Mutex<BTreeSet<RawFd>>;
 type Descriptors = MutexGuard<'static, BTreeSet<RawFd>>;
-type Forking = ([Descriptors; 2], RwLockWriteGuard<'static, bool>, Blocked);
+type Lent = MutexGuard<'static, Vec<(RawFd, FileId)>>;
+type Forking = ([Descriptors; 2], Lent, RwLockWriteGuard<'static, bool>, Blocked);
 
 /// Keeps signals back until it is dropped. A handler that ran within a fork would find `malloc` locked,
 /// or take the child for its parent.
@@ -52,7 +55,7 @@ pub fn generation() -> u32 {
 
 /// Not a `Once`, on which a child would wait for ever if it was forked in the middle. Threads that
 /// race here register twice, which the handlers allow.
-fn watch_forks() {
+pub(super) fn watch_forks() {
     static IS_WATCHING: AtomicBool = AtomicBool::new(false);
     if !IS_WATCHING.load(Ordering::Acquire) {
         // SAFETY: the handlers are plain functions, in a library that is never unloaded.
@@ -100,7 +103,7 @@ extern "C" fn before() {
         let files = lock(&FILES);
         let blocked = Blocked(SigSet::all().thread_swap_mask(SigmaskHow::SIG_BLOCK));
         let library = exclude_library();
-        Some(([files, lock(&SOCKETS)], library, blocked))
+        Some(([files, lock(&SOCKETS)], lock(&LENT), library, blocked))
     };
     let _ = FORKING.try_with(|held| held.set(held.take().or_else(lock_all)));
 }
@@ -117,6 +120,7 @@ extern "C" fn in_child() {
             // generation, and will neither lend it nor close it again.
             unsafe { rustix::io::close(descriptor) };
         }
+        forking.1.drain(..).for_each(|(descriptor, id)| lent_socket::replace(descriptor, id));
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod fork;
 pub mod futex;
+mod lent_socket;
 #[cfg_attr(feature = "hooks", path = "machine_hooks.rs")]
 pub mod machine;
 mod presence;
@@ -19,6 +20,7 @@ use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 pub use fork::{PerProcess, PrivateFd, generation, in_library};
+pub use lent_socket::{LentSocket, is_cut};
 use nix::sys::signal::{SigSet, SigmaskHow};
 pub use presence::Presence;
 use rustix::fs::Stat;

@@ -60,8 +60,9 @@ final class LaravelApp extends App
     public function useDatabase(MariaDb|Postgres $server)
     {
         $connection = $server instanceof MariaDb
-            ? ['driver' => 'mysql', 'unix_socket' => $server->socket, 'database' => 'test']
+            ? ['driver' => 'mysql', 'unix_socket' => $server->socket, 'database' => 'test', 'username' => 'root']
             : ['driver' => 'pgsql', 'host' => $server->directory, 'database' => 'postgres', 'username' => 'shop'];
+        $connection['port'] = $server->port;
         return $this->configure('database', ['default' => 'server', 'connections' => ['server' => $connection]]);
     }
 

@@ -43,7 +43,7 @@ final class ThinkApp extends App
     public function useDatabase(MariaDb|Postgres $server)
     {
         $connection = ['type' => $server instanceof MariaDb ? 'mysql' : 'pgsql', 'dsn' => $server->dsn];
-        $connection['username'] = 'shop';
+        $connection['username'] = $server instanceof MariaDb ? 'root' : 'shop';
         return $this->configure('database', ['default' => 'server', 'connections' => ['server' => $connection]]);
     }
 

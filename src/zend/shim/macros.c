@@ -154,6 +154,30 @@ void baton_flush_if_open(zval *resource)
 	}
 }
 
+static int last_call_type;
+
+void baton_register_last_call(rsrc_dtor_func_t last_call, int module)
+{
+	last_call_type = zend_register_list_destructors_ex(last_call, NULL, "baton", module);
+}
+
+/* PHP closes resources after every module has shut down, and before it frees the objects. False if it has begun. */
+bool baton_request_last_call(void)
+{
+	return !(EG(flags) & EG_FLAGS_IN_RESOURCE_SHUTDOWN) && zend_register_resource(&last_call_type, last_call_type);
+}
+
+/* The get_gc of an object that has these values besides its properties. */
+HashTable *baton_get_gc(zend_object *object, const zval *values, size_t count, zval **table, int *length)
+{
+	if (!count) {
+		return zend_std_get_gc(object, table, length);
+	}
+	*table = (zval *) values;
+	*length = count;
+	return zend_std_get_properties(object);
+}
+
 /* Under ZTS the working directory is PHP's own, not the process's. */
 bool baton_working_directory(char *buffer, size_t size)
 {

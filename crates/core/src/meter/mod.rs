@@ -22,6 +22,7 @@ pub use stats_file::{Counter, StatsFile};
 use self::alert::Alerts;
 use self::stats_file::{SHARDS, Shard};
 use crate::lock::Part;
+use crate::stand_in;
 
 /// This many holds in each tick are timed, and then one in this many.
 const TIMED: u32 = 64;
@@ -187,6 +188,11 @@ impl Meter {
 
     pub fn count_dead_holders(&mut self, settings: &Settings) {
         for DeadHolder { class, name, process: holder, fate } in dead_holders::take() {
+            let (class, name) = match stand_in::parse(&name) {
+                Some((stand_in::Kind::Turn, ..)) => continue,
+                Some((stand_in::Kind::Note, class, name)) => (class, name.into()),
+                None => (class, name),
+            };
             self.attach(settings);
             let row = self.file.as_ref().map(|file| &file.rows()[file.row_for(class, &name)]);
             row.inspect(|row| row.shards[self.shard].count(Counter::Recoveries, 1));

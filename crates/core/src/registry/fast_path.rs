@@ -73,7 +73,16 @@ impl Registry {
     pub(super) fn list_fast_hold(&mut self) {
         if let Some(FastHold { guard, part, owner, ticket, since }) = self.fast_hold.take() {
             let ticket = AnyTicket::Table(ticket);
-            let hold = Hold { part, owner, ticket, granted: true, since, guards: 1, arrival: 0 };
+            let hold = Hold {
+                part,
+                owner,
+                ticket,
+                note: None,
+                granted: true,
+                since,
+                guards: 1,
+                arrival: 0,
+            };
             self.guards[guard].push(self.holds.insert(hold));
         }
     }

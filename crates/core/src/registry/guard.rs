@@ -6,7 +6,7 @@ use std::time::Duration;
 use contract::error::{Error, Result, fail};
 
 use super::Registry;
-use crate::lock::{Lock, Part};
+use crate::lock::{Lock, Part, in_order};
 
 slotmap::new_key_type! {
     /// Names one acquisition in the thread that made it. It does not release itself; once it is
@@ -65,7 +65,7 @@ impl Guard {
         Registry::with(|registry| {
             let refuse = |reason| fail!(Unsupported, "{} has no fence: {reason}.", lock.label());
             let ids = registry.guards.get(self).ok_or_else(|| refuse(GONE))?;
-            if lock.parts.len() > 1 && lock.route()?.len() > 1 {
+            if lock.parts.len() > 1 && in_order(&lock.parts)?.len() > 1 {
                 return Err(refuse("its locks are granted in several places, each with its own"));
             }
             ids.iter()
@@ -104,11 +104,15 @@ impl Registry {
                     .and(outcome);
                 continue;
             }
+            // Before the release, since the next holder's note would not fit beside it.
+            let _ = hold.note.take().map(|mut note| note.leave_at(now));
             let left = hold.ticket.leave(now);
-            if hold.granted {
+            if hold.granted && !hold.part.is_turn {
                 self.meter.released(&hold.part, hold.since, now, &self.backends.settings);
             }
-            if let Err(loss) = left {
+            if let Err(loss) = left
+                && !hold.part.is_turn
+            {
                 let part = Rc::clone(&hold.part);
                 outcome = Err(self.count_loss(&part, loss));
             }

@@ -19,6 +19,8 @@ pub(super) struct Hold {
     pub part: Rc<Part>,
     pub owner: u64,
     pub ticket: AnyTicket,
+    /// What stands in for it in the table.
+    pub note: Option<Box<baton_table::Ticket>>,
     pub granted: bool,
     /// The start of the wait, and then of the hold.
     pub since: Stamp,
@@ -56,8 +58,12 @@ impl Holds {
         self.all.get_mut(id)
     }
 
+    pub fn iter(&self) -> impl Iterator<Item = &Hold> {
+        self.all.values()
+    }
+
     pub fn has_owner(&self, owner: u64) -> bool {
-        self.all.values().any(|hold| hold.owner == owner && hold.granted)
+        self.iter().any(|hold| hold.owner == owner && hold.granted)
     }
 
     #[inline]

@@ -7,6 +7,7 @@
 mod fast_path;
 mod guard;
 mod holds;
+mod notes;
 mod reentry;
 mod siblings;
 #[cfg(test)]
@@ -18,7 +19,6 @@ use std::time::Duration;
 
 use contract::backend::{Entry, Nesting, Request, Site, Ticket};
 use contract::error::{Error, Result, fail};
-use contract::party::Obstacle;
 use contract::settings::Settings;
 use fast_path::FastHold;
 pub(crate) use fast_path::take_fast;
@@ -69,10 +69,13 @@ pub(crate) struct Asked<'a> {
     pub owner: u64,
     pub site: Site<'a>,
     pub queue: bool,
+    /// When it began to wait for its turn, if it had to.
+    pub queued: Option<Stamp>,
     /// Whether a wait would block the thread.
     pub blocks: &'a dyn Fn() -> bool,
 }
 
+#[derive(PartialEq)]
 pub(crate) enum Taken {
     Held,
     Queued(HoldId),
@@ -139,15 +142,26 @@ impl Registry {
         let Asked { owner, site, queue, .. } = *asked;
         let request = Request { claims: &part.claims, owner, nesting, queue, site };
         let now = os::coarse_now();
-        let (ticket, granted, since) = match part.place.enter(&request, now, &mut self.backends)? {
-            Entry::Granted(ticket) => {
-                (ticket, true, self.meter.acquired(&part, now, &self.backends.settings))
-            }
-            Entry::Queued(ticket) => (ticket, false, Stamp::precise()),
-            Entry::Busy => return Ok(Taken::Busy),
+        let entry = match asked.queued.and_then(|_| part.place.enqueue(&request)) {
+            Some(ticket) => Entry::Queued(ticket),
+            None => part.place.enter(&request, now, &mut self.backends)?,
         };
-        let id =
-            self.holds.insert(Hold { part, owner, ticket, granted, since, guards: 1, arrival: 0 });
+        let settings = &self.backends.settings;
+        let (ticket, granted, since) = match (entry, asked.queued) {
+            (Entry::Granted(ticket), _) if part.is_turn => (ticket, true, Stamp::precise()),
+            (Entry::Granted(ticket), None) => {
+                (ticket, true, self.meter.acquired(&part, now, settings))
+            }
+            (Entry::Granted(ticket), Some(queued)) => {
+                (ticket, true, self.meter.acquired_after(&part, queued, settings))
+            }
+            (Entry::Queued(ticket), queued) => {
+                (ticket, false, queued.unwrap_or_else(Stamp::precise))
+            }
+            (Entry::Busy, _) => return Ok(Taken::Busy),
+        };
+        let hold = Hold { part, owner, ticket, note: None, granted, since, guards: 1, arrival: 0 };
+        let id = self.holds.insert(hold);
         self.guards[guard].push(id);
         Ok(if granted { Taken::Held } else { Taken::Queued(id) })
     }
@@ -168,7 +182,7 @@ impl Registry {
     ) -> Result<bool> {
         let hold = self.holds.get(id).ok_or_else(forked)?;
         hold.granted = wait(hold.ticket.get())?;
-        if hold.granted {
+        if hold.granted && !hold.part.is_turn {
             hold.since = self.meter.acquired_after(&hold.part, hold.since, &self.backends.settings);
         }
         Ok(hold.granted)
@@ -185,9 +199,5 @@ impl Registry {
     pub fn take_alerts(&mut self) -> Vec<Alert> {
         self.count_dead_holders();
         self.meter.alerts.take(|hash| self.holds.has_hash(hash))
-    }
-
-    pub fn inspect(&self, part: &Part) -> Option<Obstacle> {
-        part.place.inspect(&part.claims, &self.backends)
     }
 }

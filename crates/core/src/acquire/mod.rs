@@ -3,15 +3,19 @@
 //! The registry is never borrowed while the [`Caller`] runs code, for that code may take and
 //! release locks, switch to another owner or fork.
 
+mod turn;
+
 use std::cell::OnceCell;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
+use contract::backend::Ticket;
 use contract::error::{Error, Kind, Result, fail};
 use contract::time::{Deadline, show};
 
 use crate::caller::Caller;
 use crate::lock::{Lock, Part};
+use crate::meter::Stamp;
 use crate::registry::{Asked, Guard, HoldId, Registry, Taken, take_fast};
 
 /// A signal that lands just before a sleep does not end it, so no sleep is longer than this,
@@ -47,11 +51,15 @@ pub fn try_acquire(lock: &Lock, caller: &impl Caller) -> Result<Option<Guard>> {
 
 /// Whether taking `lock` would only re-enter what the caller holds.
 pub fn holds(lock: &Lock, caller: &impl Caller) -> Result<bool> {
-    Registry::with(|registry| {
-        lock.parts
-            .iter()
-            .try_fold(true, |all, part| Ok(all && registry.covers(part, caller.owner())?))
-    })
+    let owner = caller.owner();
+    let covers = |part: &Rc<Part>| {
+        if !Registry::with(|registry| registry.holds_any(part.place.kind().0, Some(owner))) {
+            return Ok(false);
+        }
+        let part = part.connected(caller)?;
+        Registry::with(|registry| registry.covers(&part, owner))
+    };
+    lock.parts.iter().try_fold(true, |all, part| Ok(all && covers(part)?))
 }
 
 /// Pauses before another attempt: a random time around `first`, doubled for each earlier
@@ -111,7 +119,7 @@ impl<C: Caller> Acquisition<'_, C> {
 
     fn take_in_order(&self) -> Result<Guard> {
         self.deadline();
-        let route = self.lock.route()?;
+        let route = self.lock.route(self.caller)?;
         let guard = Registry::with(Registry::open_guard);
         for part in &route {
             self.take(part, Some(guard))?;
@@ -125,30 +133,48 @@ impl<C: Caller> Acquisition<'_, C> {
         if !part.place.is_table() {
             self.deadline();
         }
-        let queue = !self.timeout().is_zero();
+        if part.place.host_queue().is_some() {
+            return self.take_in_turn(part, guard);
+        }
+        match self.ask(part, guard, !self.timeout().is_zero(), None) {
+            (guard, Ok(Taken::Held)) => Ok(guard),
+            (guard, taken) => self.conclude(part, guard, self.await_grant(taken)),
+        }
+    }
+
+    /// `queued` is when the request began to wait, if that was earlier.
+    #[inline]
+    fn ask(
+        &self,
+        part: &Rc<Part>,
+        guard: Option<Guard>,
+        queue: bool,
+        queued: Option<Stamp>,
+    ) -> (Guard, Result<Taken>) {
         let asked = Asked {
             owner: self.caller.owner(),
             site: self.caller.site(),
             queue,
+            queued,
             blocks: &|| queue && !self.caller.can_suspend(),
         };
-        let (guard, taken) = Registry::with(|registry| {
+        Registry::with(|registry| {
             let guard = guard.unwrap_or_else(|| registry.open_guard());
             (guard, registry.take(guard, part, &asked))
-        });
-        match taken {
-            Ok(Taken::Held) => Ok(guard),
-            other => self.contend(part, guard, other),
+        })
+    }
+
+    #[cold]
+    fn await_grant(&self, taken: Result<Taken>) -> Result<bool> {
+        match taken? {
+            Taken::Held => Ok(true),
+            Taken::Queued(hold) => self.wait(hold, self.deadline()),
+            Taken::Busy => Ok(false),
         }
     }
 
     #[cold]
-    fn contend(&self, part: &Part, guard: Guard, taken: Result<Taken>) -> Result<Guard> {
-        let granted = taken.and_then(|taken| match taken {
-            Taken::Held => Ok(true),
-            Taken::Queued(hold) => self.wait(hold),
-            Taken::Busy => Ok(false),
-        });
+    fn conclude(&self, part: &Part, guard: Guard, granted: Result<bool>) -> Result<Guard> {
         if matches!(granted, Ok(true)) {
             return Ok(guard);
         }
@@ -159,8 +185,7 @@ impl<C: Caller> Acquisition<'_, C> {
     }
 
     /// Whether `hold` was granted in time.
-    fn wait(&self, hold: HoldId) -> Result<bool> {
-        let deadline = self.deadline();
+    fn wait(&self, hold: HoldId, deadline: Deadline) -> Result<bool> {
         let mut may_block = false;
         let started = Instant::now();
         let mut progress = (usize::MAX, started);
@@ -176,8 +201,11 @@ impl<C: Caller> Acquisition<'_, C> {
                 Registry::with(|registry| registry.refuse_to_block(hold))?;
             }
             let longest = started.elapsed().clamp(LONGEST_SLEEP, 10 * LONGEST_SLEEP);
-            let limit = if suspends { Duration::ZERO } else { left.min(longest) };
-            if Registry::with(|registry| registry.advance(hold, |ticket| ticket.wait(limit)))? {
+            let sleep = |ticket: &mut dyn Ticket| {
+                let limit = left.min(ticket.longest_wait().unwrap_or(longest));
+                ticket.wait(if suspends { Duration::ZERO } else { limit })
+            };
+            if Registry::with(|registry| registry.advance(hold, sleep))? {
                 return Ok(true);
             }
             if suspends {

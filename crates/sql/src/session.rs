@@ -1,0 +1,289 @@
+//! One session on the server, and the keys that it has.
+//!
+//! A server lets a session take its own lock again, so two Fibers on one connection would both get
+//! in. The session therefore takes each key once, and counts its owners here.
+
+use std::cell::{Cell, RefCell};
+use std::collections::HashMap;
+use std::rc::{Rc, Weak};
+use std::time::Duration;
+
+use contract::error::{Error, Kind, Result, escape, fail};
+use contract::time::{Deadline, show};
+use os::LentSocket;
+
+use crate::connection::{Connection, Engine, Failure, Row, State};
+use crate::dialect::{Cause, Dialect, Key};
+
+/// A server that takes this much longer than it was told to is given up.
+const SILENCE: Duration = Duration::from_secs(5);
+/// The most steps or keys in one statement.
+pub const BATCH: usize = 256;
+
+thread_local! {
+    static SESSIONS: RefCell<Vec<Weak<Session>>> = const { RefCell::new(Vec::new()) };
+    /// Those with keys that could not be released yet.
+    static OWING: RefCell<Vec<Rc<Session>>> = const { RefCell::new(Vec::new()) };
+}
+
+pub struct Session {
+    connection: Box<dyn Connection>,
+    pub socket: LentSocket,
+    /// From the login.
+    pub number: u64,
+    /// An owner appears once for each of its requests.
+    owners: RefCell<HashMap<Key, Vec<u64>>>,
+    owed: RefCell<Vec<Key>>,
+    /// Why Baton has ended it.
+    end: RefCell<Option<String>>,
+    /// The request is over, and has released everything.
+    pub is_over: Cell<bool>,
+}
+
+/// Releases what had to wait for a rollback or for a result to be read, where that has happened.
+pub fn settle() {
+    let mut owing = OWING.take();
+    owing.retain(|session| !session.socket.is_inherited() && !session.pay());
+    OWING.with_borrow_mut(|later| later.append(&mut owing));
+}
+
+/// Leaves no lock on any connection, for a persistent one outlives the request.
+pub fn end_request() {
+    for session in SESSIONS.take().iter().filter_map(Weak::upgrade) {
+        if !session.socket.is_inherited() {
+            session.end_request();
+        }
+    }
+    OWING.take();
+}
+
+impl Session {
+    /// Several PDO objects can have one persistent connection.
+    pub fn of(connection: Box<dyn Connection>) -> Result<Rc<Self>> {
+        let (descriptor, number) =
+            connection.endpoint().filter(|&(it, _)| !os::is_cut(it)).ok_or_else(closed)?;
+        let is_it = |known: &Rc<Self>| {
+            known.state() != State::Closed && known.socket.descriptor() == descriptor
+        };
+        let known = SESSIONS.with_borrow_mut(|sessions| {
+            sessions.retain(|session| session.strong_count() > 0);
+            sessions.iter().filter_map(Weak::upgrade).find(is_it)
+        });
+        if let Some(known) = known {
+            return Ok(known);
+        }
+        let socket = LentSocket::claim(descriptor).map_err(|_| closed())?.ok_or_else(|| {
+            fail!(
+                Refused,
+                "another process locks on the same connection, and both would be let in. After a \
+                 fork, connect anew"
+            )
+        })?;
+        let (owners, owed, end, is_over) = Default::default();
+        let session = Rc::new(Self { connection, socket, number, owners, owed, end, is_over });
+        SESSIONS.with_borrow_mut(|sessions| sessions.push(Rc::downgrade(&session)));
+        Ok(session)
+    }
+
+    pub fn connection(&self) -> &dyn Connection {
+        &*self.connection
+    }
+
+    pub fn dialect(&self) -> &'static dyn Dialect {
+        self.connection.engine().dialect()
+    }
+
+    /// It is also `Closed` once the connection leads to another session.
+    pub fn state(&self) -> State {
+        let is_same = !self.is_over.get()
+            && !self.socket.is_inherited()
+            && self.end.borrow().is_none()
+            && self.connection.endpoint() == Some((self.socket.descriptor(), self.number));
+        if is_same { self.connection.state() } else { State::Closed }
+    }
+
+    pub fn is_ready(&self) -> bool {
+        matches!(self.state(), State::Idle | State::InTransaction)
+    }
+
+    /// Fails with `Lost` if the session is known to have ended.
+    pub fn check(&self) -> Result<()> {
+        if self.state() != State::Closed && !self.socket.is_cut() {
+            return Ok(());
+        }
+        Err(self.give_up("the connection to the database was cut or replaced"))
+    }
+
+    /// Ends the session, which frees all its locks. The first reason stays.
+    pub fn give_up(&self, reason: &str) -> Error {
+        self.socket.sever();
+        Error::new(Kind::Lost, &*self.end.borrow_mut().get_or_insert_with(|| reason.into()))
+    }
+
+    /// Runs a statement that does not wait.
+    pub fn ask(&self, sql: &str) -> Result<Vec<Row>> {
+        self.run(sql, Duration::ZERO)
+    }
+
+    /// Runs `sql`, which may wait for `wait`. It is `Stalled` if the statement was interrupted.
+    pub fn run(&self, sql: &str, wait: Duration) -> Result<Vec<Row>> {
+        let outcome = match (self.state(), self.connection.engine()) {
+            (State::Closed, _) => return Err(closed()),
+            (State::Failed, _) => {
+                return Err(fail!(
+                    Refused,
+                    "the connection's transaction has failed. Roll it back"
+                ));
+            }
+            (State::Unread, _) => {
+                return Err(fail!(
+                    Refused,
+                    "the connection has an unread result. Fetch it, or call closeCursor()"
+                ));
+            }
+            // An error would fail the application's transaction. A session's locks outlast the rollback.
+            (State::InTransaction, Engine::Postgres) => {
+                const UNDO: &str = "ROLLBACK TO baton;RELEASE baton";
+                self.send(&format!("SAVEPOINT baton;{sql};{UNDO}"), wait).inspect_err(|_| {
+                    let _ = self.send(UNDO, Duration::ZERO);
+                })
+            }
+            _ => self.send(sql, wait),
+        };
+        outcome.map_err(|failure| {
+            let message = escape(failure.message.lines().next().unwrap_or_default());
+            match (self.dialect().cause(&failure), &*self.end.borrow()) {
+                (_, Some(reason)) => Error::new(Kind::Unavailable, reason),
+                (Cause::Deadlock, _) => fail!(
+                    Deadlock,
+                    "the database found a deadlock. Take the locks in one order, or with all()"
+                ),
+                (Cause::Interrupted, _) => fail!(Stalled, "the database said: {message}"),
+                (Cause::Other, _) => fail!(Unavailable, "the database said: {message}"),
+            }
+        })
+    }
+
+    /// As `run`, with nothing around `sql`.
+    pub fn send(&self, sql: &str, wait: Duration) -> std::result::Result<Vec<Row>, Failure> {
+        if self.state() == State::Closed {
+            return Err(Failure::default());
+        }
+        let deadline = Deadline::after(wait + SILENCE);
+        self.connection.query(sql, &|| {
+            while !self.socket.await_input(deadline.left()) {
+                if deadline.has_passed() {
+                    self.give_up(&format!("the database did not answer for {}", show(SILENCE)));
+                    break;
+                }
+            }
+        })
+    }
+
+    /// Whether it has more than the `keys` of one request.
+    pub fn has_more_than(&self, keys: &[Key]) -> bool {
+        self.owners.borrow().len() > keys.len()
+    }
+
+    /// How many requests have `key`.
+    pub fn count(&self, key: Key) -> usize {
+        self.owners.borrow().get(&key).map_or(0, Vec::len)
+    }
+
+    pub fn is_held_by(&self, owner: u64, key: Key) -> bool {
+        self.owners.borrow().get(&key).is_some_and(|owners| owners.contains(&owner))
+    }
+
+    /// Whether the server would refuse `key` if each owner had a session of its own.
+    pub fn has_rival(&self, owner: u64, key: Key) -> bool {
+        let has_other = |is_shared| {
+            let owners = self.owners.borrow();
+            owners.get(&Key { is_shared, ..key }).is_some_and(|it| it.iter().any(|&it| it != owner))
+        };
+        has_other(false) || (!key.is_shared && has_other(true))
+    }
+
+    pub fn add(&self, owner: u64, key: Key) {
+        self.owners.borrow_mut().entry(key).or_default().push(owner);
+    }
+
+    /// Returns whether no request has `key` any more.
+    pub fn remove(&self, owner: u64, key: Key) -> bool {
+        let mut all = self.owners.borrow_mut();
+        let Some(owners) = all.get_mut(&key) else { return false };
+        if let Some(at) = owners.iter().rposition(|&it| it == owner) {
+            owners.swap_remove(at);
+        }
+        owners.is_empty() && all.remove(&key).is_some()
+    }
+
+    /// Releases `keys` on the server: now, or as soon as the connection takes statements again.
+    /// Fails with `Lost` unless all were held and `demoted` is false.
+    pub fn release(self: &Rc<Self>, keys: &[Key], demoted: &str) -> Result<()> {
+        if self.is_ready() && !keys.is_empty() {
+            return self.release_now(keys, demoted);
+        }
+        self.check()?;
+        let mut owed = self.owed.borrow_mut();
+        if owed.is_empty() && !keys.is_empty() {
+            self.connection.report_use();
+            OWING.with_borrow_mut(|owing| owing.push(Rc::clone(self)));
+        }
+        owed.extend(keys);
+        Ok(())
+    }
+
+    fn release_now(&self, keys: &[Key], demoted: &str) -> Result<()> {
+        let conditions =
+            |batch: &[Key]| batch.iter().map(|&it| self.dialect().release(it)).collect();
+        // Each batch runs, whatever came of those before.
+        keys.chunks(BATCH).map(|it| self.confirm(conditions(it), demoted)).fold(Ok(()), Result::and)
+    }
+
+    /// Evaluates all of `conditions`, and fails with `Lost` unless they are true and `demoted` is false.
+    /// If the server does not say, the session is ended, so that no lock stays behind unknown.
+    pub fn confirm(&self, conditions: Vec<String>, demoted: &str) -> Result<()> {
+        let mut sql = format!("SELECT {demoted} d");
+        conditions.iter().for_each(|condition| sql.extend([",", condition, " h"]));
+        let is_true = |value: &String| value == "1" || value == "t";
+        match self.ask(&sql).or_else(|_| self.ask(&sql)).as_deref() {
+            Ok([row]) if row.first().is_some_and(is_true) => {
+                Err(fail!(Lost, "the database has become read-only, as in a failover"))
+            }
+            Ok([row]) if row.iter().skip(1).all(is_true) => Ok(()),
+            Ok([_]) => Err(fail!(Lost, "the session on the database no longer had it")),
+            Ok(_) => Err(self.give_up("the database gave an unexpected answer")),
+            Err(error) => self.check().and_then(|()| Err(self.give_up(&error.to_string()))),
+        }
+    }
+
+    /// Returns whether it owes nothing now.
+    pub fn pay(&self) -> bool {
+        if self.state() == State::Closed {
+            self.socket.sever();
+            self.owed.take();
+        } else if self.is_ready() {
+            // Their code has ended, and has been told all that was known then.
+            let _ = self.release_now(&self.owed.take(), "false");
+        }
+        self.owed.borrow().is_empty()
+    }
+
+    fn end_request(&self) {
+        self.owed.borrow_mut().extend(self.owners.take().into_keys());
+        if !self.owed.borrow().is_empty() {
+            // PDO is about to do the same.
+            if self.state() == State::Failed {
+                let _ = self.send("ROLLBACK", Duration::ZERO);
+            }
+            if !self.pay() {
+                self.socket.sever();
+            }
+        }
+        self.is_over.set(true);
+    }
+}
+
+fn closed() -> Error {
+    fail!(Unavailable, "the connection to the database is closed, or belongs to the parent process")
+}

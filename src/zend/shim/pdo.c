@@ -1,0 +1,146 @@
+/* Finding a PDO's connection, and noticing when the application has used it. */
+
+#include "php.h"
+
+typedef struct {
+	const char *driver, *dsn, *user;
+	/* A MYSQLND or a PGconn. */
+	void *client;
+	bool is_persistent;
+} baton_pdo;
+
+#if __has_include("ext/pdo/php_pdo_driver.h")
+#include "ext/pdo/php_pdo_driver.h"
+
+static bool is_instance(const zend_object *object, const char *name, size_t length)
+{
+	const zend_class_entry *class = zend_hash_str_find_ptr(CG(class_table), name, length);
+	return class && class->type == ZEND_INTERNAL_CLASS && instanceof_function(object->ce, class);
+}
+
+bool baton_is_pdo(const zend_object *object)
+{
+	return is_instance(object, ZEND_STRL("pdo"));
+}
+
+/* `object` is a PDO. False unless its constructor has succeeded. */
+bool baton_pdo_describe(zend_object *object, baton_pdo *found)
+{
+	const pdo_dbh_t *handle = php_pdo_dbh_fetch_inner(object);
+	if (OBJ_FLAGS(object) & IS_OBJ_FREE_CALLED || !handle || !handle->driver || !handle->driver_data) {
+		return false;
+	}
+	const char *driver = handle->driver->driver_name;
+	/* The private data of these two drivers begins with that pointer. */
+	bool is_known = !strcmp(driver, "mysql") || !strcmp(driver, "pgsql");
+	*found = (baton_pdo) {
+		driver, handle->data_source ? handle->data_source : "", handle->username ? handle->username : "",
+		is_known ? *(void **) handle->driver_data : NULL, handle->is_persistent,
+	};
+	return true;
+}
+
+/* Whether the MySQL driver of this PDO is built on mysqlnd, as it is by default. */
+bool baton_pdo_has_mysqlnd(zend_object *object)
+{
+	pdo_dbh_t *handle = php_pdo_dbh_fetch_inner(object);
+	zval version;
+	if (handle->methods->get_attribute(handle, PDO_ATTR_CLIENT_VERSION, &version) != 1) {
+		return false;
+	}
+	bool has = !strncmp(Z_STRVAL(version), ZEND_STRL("mysqlnd"));
+	zval_ptr_dtor(&version);
+	return has;
+}
+
+/* A watched handle or statement points to a copy of its driver's methods, in which those that can end a
+ * transaction or a result also call `after_use`. There is one copy for each of the two drivers. */
+typedef struct { struct pdo_dbh_methods copy; const struct pdo_dbh_methods *own; } handle_methods;
+typedef struct { struct pdo_stmt_methods copy; const struct pdo_stmt_methods *own; } statement_methods;
+
+static __thread handle_methods handle_copies[2];
+static __thread statement_methods statement_copies[2];
+static __thread void (*after_use)(void);
+
+#define REPORTING(type, name, methods_type, object, parameters, arguments) \
+	static type reporting_##name parameters \
+	{ \
+		type result = ((const methods_type *) object->methods)->own->name arguments; \
+		after_use(); \
+		return result; \
+	}
+
+REPORTING(zend_long, doer, handle_methods, handle, (pdo_dbh_t *handle, const zend_string *sql), (handle, sql))
+REPORTING(bool, commit, handle_methods, handle, (pdo_dbh_t *handle), (handle))
+REPORTING(bool, rollback, handle_methods, handle, (pdo_dbh_t *handle), (handle))
+REPORTING(int, dtor, statement_methods, it, (pdo_stmt_t *it), (it))
+REPORTING(int, executer, statement_methods, it, (pdo_stmt_t *it), (it))
+REPORTING(int, next_rowset, statement_methods, it, (pdo_stmt_t *it), (it))
+REPORTING(int, cursor_closer, statement_methods, it, (pdo_stmt_t *it), (it))
+REPORTING(int, fetcher, statement_methods, it, (pdo_stmt_t *it, enum pdo_fetch_orientation way, zend_long by), (it, way, by))
+
+#define REPORT(methods, name) if ((methods)->copy.name) (methods)->copy.name = reporting_##name
+
+static size_t copy_for(const pdo_dbh_t *handle)
+{
+	return !strcmp(handle->driver->driver_name, "mysql");
+}
+
+static void watch_statement(pdo_stmt_t *statement)
+{
+	statement_methods *methods = &statement_copies[copy_for(statement->dbh)];
+	if (statement->methods && !methods->own) {
+		*methods = (statement_methods) { *statement->methods, statement->methods };
+		REPORT(methods, dtor);
+		REPORT(methods, executer);
+		REPORT(methods, next_rowset);
+		REPORT(methods, cursor_closer);
+		REPORT(methods, fetcher);
+	}
+	if (statement->methods && statement->methods == methods->own) {
+		statement->methods = &methods->copy;
+	}
+}
+
+static bool watching_preparer(pdo_dbh_t *handle, zend_string *sql, pdo_stmt_t *statement, zval *options)
+{
+	bool is_prepared = ((const handle_methods *) handle->methods)->own->preparer(handle, sql, statement, options);
+	watch_statement(statement);
+	return is_prepared;
+}
+
+/* `object` is a connected PDO of one of the two drivers. */
+void baton_pdo_watch(zend_object *object, void (*callback)(void))
+{
+	pdo_dbh_t *handle = php_pdo_dbh_fetch_inner(object);
+	handle_methods *methods = &handle_copies[copy_for(handle)];
+	after_use = callback;
+	if (!methods->own) {
+		*methods = (handle_methods) { *handle->methods, handle->methods };
+		methods->copy.preparer = watching_preparer;
+		REPORT(methods, doer);
+		REPORT(methods, commit);
+		REPORT(methods, rollback);
+	}
+	/* Its statements are all watched already if it is. */
+	if (handle->methods != methods->own) {
+		return;
+	}
+	handle->methods = &methods->copy;
+	for (uint32_t number = 1; number < EG(objects_store).top; number++) {
+		zend_object *other = EG(objects_store).object_buckets[number];
+		bool is_live = IS_OBJ_VALID(other) && !(OBJ_FLAGS(other) & IS_OBJ_FREE_CALLED);
+		if (is_live && is_instance(other, ZEND_STRL("pdostatement")) && php_pdo_stmt_fetch_object(other)->dbh == handle) {
+			watch_statement(php_pdo_stmt_fetch_object(other));
+		}
+	}
+}
+
+#else
+
+bool baton_is_pdo(const zend_object *object) { (void) object; return false; }
+bool baton_pdo_describe(zend_object *object, baton_pdo *found) { (void) object, (void) found; return false; }
+bool baton_pdo_has_mysqlnd(zend_object *object) { (void) object; return false; }
+void baton_pdo_watch(zend_object *object, void (*callback)(void)) { (void) object, (void) callback; }
+
+#endif
