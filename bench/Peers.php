@@ -42,8 +42,9 @@ final class Peers
         }
         require_once '/usr/share/php/Illuminate/autoload.php';
         $class = 'Illuminate\Database\\' . ($isMySql ? 'MySql' : 'Postgres') . 'Connection';
-        $store = new \Illuminate\Cache\DatabaseStore(new $class($pdo), 'cache');
-        return static fn (callable $code): mixed => $store->lock($name, self::SECONDS)->block(self::SECONDS, $code);
+        $connection = new $class($pdo);
+        return static fn (callable $code): mixed => (new PatientLock($connection, 'cache_locks', $name, self::SECONDS))
+            ->block(self::SECONDS, $code);
     }
 
     public static function local(string $peer, string $path): Closure

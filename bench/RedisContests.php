@@ -12,7 +12,6 @@ use Closure;
 use function BatonTests\Support\freePort;
 use function BatonTests\Support\hear;
 use function BatonTests\Support\say;
-use function BatonTests\Support\until;
 
 /** RedisMutex beside its peers, on the same work. Each public method is a section. */
 final class RedisContests

@@ -12,6 +12,7 @@ mod shared_memory;
 mod shared_text;
 mod sharing;
 pub mod signal;
+mod spin;
 pub mod supervisor;
 mod text;
 
@@ -29,6 +30,7 @@ pub use shared_file::{DAMAGED, Format, Mapped, SharedFile};
 pub use shared_memory::{ALARM, SharedMemory};
 pub use shared_text::Text;
 pub use sharing::{share, user_name};
+pub use spin::Spin;
 pub use text::{escape, quote, quote_path};
 
 /// Why a file cannot be used, in words for its user.

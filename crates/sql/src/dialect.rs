@@ -15,7 +15,7 @@ use crate::postgres::Postgres;
 /// One of the server's locks, in one mode.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Key {
-    pub hash: u128,
+    pub hash: u64,
     pub is_shared: bool,
 }
 

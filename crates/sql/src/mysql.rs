@@ -8,72 +8,80 @@ use std::time::Duration;
 
 use contract::claim::{Claim, Mode};
 use contract::error::{Result, escape, fail};
-use xxhash_rust::xxh3::xxh3_128;
+use xxhash_rust::xxh3::xxh3_64;
 
 use crate::connection::Failure;
 use crate::dialect::{Ask, Cause, Dialect, Facts, Key, Step, refuse_proxy, refuse_replica, row};
 
 /// Every writer looks at each. The number is part of the format.
 const SLOTS: u8 = 8;
+const DIGITS: &str = "0123456789";
 /// A reader that finds all slots taken can wait for only one, so it soon looks at the others again.
 const SLOT_WAIT: Duration = Duration::from_millis(10);
 
 pub struct MySql;
 
-fn main_lock(key: Key) -> String {
-    format!("'baton:{:032x}'", key.hash)
-}
+/// The names of a key's locks, as SQL.
+struct Names(String);
 
-fn slot(key: Key, number: u8) -> String {
-    format!("'baton:{:032x}:{number}'", key.hash)
-}
+impl Names {
+    fn of(key: Key) -> Self {
+        Self(format!("'baton:{:016x}", key.hash))
+    }
 
-/// Calls `function` on each slot until it is true.
-fn any_slot(key: Key, function: impl Fn(String) -> String, otherwise: &str) -> String {
-    let cases = (0..SLOTS).map(|number| format!("WHEN {} THEN 1 ", function(slot(key, number))));
-    format!("CASE {}ELSE {otherwise} END", cases.collect::<String>())
-}
+    fn main(&self) -> String {
+        [&self.0, "'"].concat()
+    }
 
-impl MySql {
+    fn slot(&self, number: u8) -> String {
+        [&self.0, ":", &DIGITS[number.into()..][..1], "'"].concat()
+    }
+
+    /// Evaluates `condition` for each slot until it is true.
+    fn any_slot(&self, condition: impl Fn(String) -> String, otherwise: &str) -> String {
+        let cases =
+            (0..SLOTS).map(|number| ["WHEN ", &condition(self.slot(number)), " THEN 1 "].concat());
+        ["CASE ", &cases.collect::<String>(), "ELSE ", otherwise, " END"].concat()
+    }
+
+    fn release(&self, is_shared: bool) -> String {
+        let release = |name: String| ["RELEASE_LOCK(", &name, ")"].concat();
+        if is_shared { self.any_slot(release, "0") } else { release(self.main()) }
+    }
+
     /// A condition that runs `step`, and is true if it fails.
     fn failure(&self, step: Step, wait: Duration, facts: &Facts) -> String {
-        let timeout = |time: Duration| match time.as_secs_f64() {
-            seconds if facts.has_whole_timeouts => seconds.ceil(),
-            seconds => (seconds * 1e6).ceil() / 1e6,
+        let get = |name: String, wait: Duration| match wait.as_micros().div_ceil(1000) {
+            0 => ["GET_LOCK(", &name, ",0)"].concat(),
+            time if facts.has_whole_timeouts => format!("GET_LOCK({name},{})", time.div_ceil(1000)),
+            time => format!("GET_LOCK({name},{time}e-3)"),
         };
-        let get = |name: String, wait| format!("GET_LOCK({name},{})", timeout(wait));
-        let take_slot =
-            |key, otherwise: &str| any_slot(key, |it| get(it, Duration::ZERO), otherwise);
-        let main = main_lock(step.key());
+        let take_slot = |otherwise: &str| self.any_slot(|it| get(it, Duration::ZERO), otherwise);
         let success = match step {
-            Step::Take(key) if !key.is_shared => get(main, wait),
-            Step::Take(key) if wait.is_zero() => format!(
+            Step::Drain(_, number) if wait.is_zero() => {
+                return ["IS_USED_LOCK(", &self.slot(number), ")"].concat();
+            }
+            Step::Drain(_, number) => {
+                let slot = self.slot(number);
+                format!("IF({},RELEASE_LOCK({slot}),0)", get(slot.clone(), wait))
+            }
+            Step::Take(key) if !key.is_shared => get(self.main(), wait),
+            Step::Take(_) if wait.is_zero() => format!(
                 "IF(IF(IS_FREE_LOCK({main}),{},0),IF(IS_FREE_LOCK({main}),1,{}=2),0)",
-                take_slot(key, "0"),
-                self.release(key)
+                take_slot("0"),
+                self.release(true),
+                main = self.main()
             ),
             // It queues for the main lock, and keeps that until it has a slot.
-            Step::Take(key) => {
-                let last_resort = get(slot(key, fastrand::u8(..SLOTS)), wait.min(SLOT_WAIT));
-                format!(
-                    "IF({},IF({},RELEASE_LOCK({main}),RELEASE_LOCK({main})=2),0)",
-                    get(main.clone(), wait),
-                    take_slot(key, &last_resort)
-                )
-            }
-            Step::Drain(key, number) if wait.is_zero() => {
-                return format!("IS_USED_LOCK({})", slot(key, number));
-            }
-            Step::Drain(key, number) => {
-                format!(
-                    "IF({},RELEASE_LOCK({}),0)",
-                    get(slot(key, number), wait),
-                    slot(key, number)
-                )
-            }
-            Step::Drop(key) => self.release(key),
+            Step::Take(_) => format!(
+                "IF({},IF({},{release},{release}=2),0)",
+                get(self.main(), wait),
+                take_slot(&get(self.slot(fastrand::u8(..SLOTS)), wait.min(SLOT_WAIT))),
+                release = self.release(false)
+            ),
+            Step::Drop(key) => self.release(key.is_shared),
         };
-        format!("{success} IS NOT TRUE")
+        success + " IS NOT TRUE"
     }
 }
 
@@ -158,7 +166,7 @@ impl Dialect for MySql {
                     "MySQL and MariaDB have no wide(). Use PostgreSQL, a Mutex or a RedisMutex"
                 ));
             }
-            let hash = xxh3_128(&[facts.database.as_bytes(), b":", &claim.name].concat());
+            let hash = xxh3_64(&[facts.database.as_bytes(), b":", &claim.name].concat());
             let key = Key { hash, is_shared: claim.mode == Mode::SHARED };
             steps.push(Step::Take(key));
             steps.extend((0..SLOTS).filter(|_| !key.is_shared).map(|it| Step::Drain(key, it)));
@@ -172,29 +180,33 @@ impl Dialect for MySql {
     }
 
     fn attempt(&self, steps: &[Step], wait: Duration, facts: &Facts) -> String {
-        let mut sql = String::from("SELECT");
+        let mut sql = String::with_capacity(1024) + "SELECT";
         if facts.has_whole_timeouts && wait.subsec_nanos() != 0 {
             let _ = write!(sql, "/*+ MAX_EXECUTION_TIME({}) */", wait.as_millis() + 1);
         }
-        let _ = write!(sql, " CASE WHEN {} THEN -1", facts.mismatch);
-        for (done, &step) in steps.iter().enumerate() {
-            let wait = if done == 0 { wait } else { Duration::ZERO };
-            let _ = write!(sql, " WHEN {} THEN {done}", self.failure(step, wait, facts));
+        sql.extend([" CASE WHEN ", &facts.mismatch, " THEN -1"]);
+        let (mut done, mut wait) = (0, wait);
+        for of_one_key in steps.chunk_by(|one, next| one.key() == next.key()) {
+            let names = Names::of(of_one_key[0].key());
+            for &step in of_one_key {
+                let failure = names.failure(step, std::mem::take(&mut wait), facts);
+                let _ = write!(sql, " WHEN {failure} THEN {done}");
+                done += 1;
+            }
         }
-        let _ = write!(sql, " ELSE {} END n", steps.len());
+        let _ = write!(sql, " ELSE {done} END n");
         sql
     }
 
     fn release(&self, key: Key) -> String {
-        let release = |name| format!("RELEASE_LOCK({name})");
-        if key.is_shared { any_slot(key, release, "0") } else { release(main_lock(key)) }
+        Names::of(key).release(key.is_shared)
     }
 
     fn has(&self, keys: &[Key]) -> String {
         let is_own = |name| format!("IS_USED_LOCK({name})=CONNECTION_ID()");
         let has = |&key: &Key| match key.is_shared {
-            true => any_slot(key, is_own, "0"),
-            false => is_own(main_lock(key)),
+            true => Names::of(key).any_slot(is_own, "0"),
+            false => is_own(Names::of(key).main()),
         };
         keys.iter().map(has).collect::<Vec<_>>().join(" AND ")
     }
@@ -206,8 +218,8 @@ impl Dialect for MySql {
         let mut users = String::new();
         for &step in drains.into_iter().chain(takes) {
             let name = match step {
-                Step::Drain(key, number) => slot(key, number),
-                _ => main_lock(step.key()),
+                Step::Drain(key, number) => Names::of(key).slot(number),
+                _ => Names::of(step.key()).main(),
             };
             let _ = write!(users, "IS_USED_LOCK({name}),");
         }

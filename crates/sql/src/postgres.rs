@@ -34,7 +34,7 @@ enum Role {
     Readers,
 }
 
-const ROLE_BITS: u128 = 7;
+const ROLE_BITS: u64 = 7;
 const ADVISORY_LOCKS: &str = "pg_locks WHERE locktype='advisory' AND granted AND objsubid=1";
 /// How `pg_locks` shows a key and its mode.
 const AS_LISTED: &str = "(classid::int8<<32|objid::int8,mode='ShareLock')";
@@ -43,12 +43,12 @@ pub struct Postgres;
 
 /// Positive and above 32 bits, so that it is a `bigint` as it is written.
 fn key(name: &[u8], role: Role, is_shared: bool) -> Key {
-    let hash = u128::from(xxh3_64(name) >> 2 | 1 << 62) & !ROLE_BITS | role as u128;
+    let hash = (xxh3_64(name) >> 2 | 1 << 62) & !ROLE_BITS | role as u64;
     Key { hash, is_shared }
 }
 
 fn has_role(key: Key, role: Role) -> bool {
-    key.hash & ROLE_BITS == role as u128
+    key.hash & ROLE_BITS == role as u64
 }
 
 fn call(function: &str, key: Key) -> String {
@@ -145,7 +145,7 @@ impl Dialect for Postgres {
     }
 
     fn turnstile(&self, key: Key) -> Option<Key> {
-        let turnstile = Key { hash: key.hash & !ROLE_BITS | Role::Turnstile as u128, ..key };
+        let turnstile = Key { hash: key.hash & !ROLE_BITS | Role::Turnstile as u64, ..key };
         (has_role(key, Role::Name) && !key.is_shared).then_some(turnstile)
     }
 

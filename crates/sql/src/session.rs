@@ -10,18 +10,20 @@ use std::time::Duration;
 
 use contract::error::{Error, Kind, Result, escape, fail};
 use contract::time::{Deadline, show};
-use os::LentSocket;
+use os::{LentSocket, Spin};
 
 use crate::connection::{Connection, Engine, Failure, Row, State};
 use crate::dialect::{Cause, Dialect, Key};
 
 /// A server that takes this much longer than it was told to is given up.
 const SILENCE: Duration = Duration::from_secs(5);
+const LONGEST_SPIN: Duration = Duration::from_micros(100);
 /// The most steps or keys in one statement.
 pub const BATCH: usize = 256;
 
 thread_local! {
     static SESSIONS: RefCell<Vec<Weak<Session>>> = const { RefCell::new(Vec::new()) };
+    static SPIN: Cell<Spin> = Cell::default();
     /// Those with keys that could not be released yet.
     static OWING: RefCell<Vec<Rc<Session>>> = const { RefCell::new(Vec::new()) };
 }
@@ -36,6 +38,8 @@ pub struct Session {
     owed: RefCell<Vec<Key>>,
     /// Why Baton has ended it.
     end: RefCell<Option<String>>,
+    /// Others want its locks then, and the core that it would poll on.
+    has_waited: Cell<bool>,
     /// The request is over, and has released everything.
     pub is_over: Cell<bool>,
 }
@@ -79,8 +83,9 @@ impl Session {
                  fork, connect anew"
             )
         })?;
-        let (owners, owed, end, is_over) = Default::default();
-        let session = Rc::new(Self { connection, socket, number, owners, owed, end, is_over });
+        let (owners, owed, end, has_waited, is_over) = Default::default();
+        let session =
+            Rc::new(Self { connection, socket, number, owners, owed, end, has_waited, is_over });
         SESSIONS.with_borrow_mut(|sessions| sessions.push(Rc::downgrade(&session)));
         Ok(session)
     }
@@ -170,7 +175,11 @@ impl Session {
             return Err(Failure::default());
         }
         let deadline = Deadline::after(wait + SILENCE);
+        self.has_waited.update(|has| has || !wait.is_zero());
         self.connection.query(sql, &|| {
+            if !self.has_waited.get() && self.spin_for_input() {
+                return;
+            }
             while !self.socket.await_input(deadline.left()) {
                 if deadline.has_passed() {
                     self.give_up(&format!("the database did not answer for {}", show(SILENCE)));
@@ -178,6 +187,18 @@ impl Session {
                 }
             }
         })
+    }
+
+    fn spin_for_input(&self) -> bool {
+        let mut spin = SPIN.get();
+        let budget = spin.budget(LONGEST_SPIN);
+        let was_hit =
+            !budget.is_zero() && Spin::poll(budget, || self.socket.await_input(Duration::ZERO));
+        if !budget.is_zero() {
+            spin.learn(was_hit);
+        }
+        SPIN.set(spin);
+        was_hit
     }
 
     /// Whether it has more than the `keys` of one request.
@@ -259,6 +280,9 @@ impl Session {
 
     /// Returns whether it owes nothing now.
     pub fn pay(&self) -> bool {
+        if self.owed.borrow().is_empty() {
+            return true;
+        }
         if self.state() == State::Closed {
             self.socket.sever();
             self.owed.take();

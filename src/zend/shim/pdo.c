@@ -43,13 +43,13 @@ bool baton_pdo_describe(zend_object *object, baton_pdo *found)
 /* Whether the MySQL driver of this PDO is built on mysqlnd, as it is by default. */
 bool baton_pdo_has_mysqlnd(zend_object *object)
 {
+	static __thread bool has;
 	pdo_dbh_t *handle = php_pdo_dbh_fetch_inner(object);
 	zval version;
-	if (handle->methods->get_attribute(handle, PDO_ATTR_CLIENT_VERSION, &version) != 1) {
-		return false;
+	if (!has && handle->methods->get_attribute(handle, PDO_ATTR_CLIENT_VERSION, &version) == 1) {
+		has = !strncmp(Z_STRVAL(version), "mysqlnd", strlen("mysqlnd"));
+		zval_ptr_dtor(&version);
 	}
-	bool has = !strncmp(Z_STRVAL(version), ZEND_STRL("mysqlnd"));
-	zval_ptr_dtor(&version);
 	return has;
 }
 

@@ -11,13 +11,13 @@
 mod name;
 mod pipeline;
 mod socket;
-mod spin;
 mod tls;
 
 use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use contract::time::Deadline;
+use os::Spin;
 use redis::{Cmd, Value};
 use rustix::event::PollFlags;
 use rustix::io::Errno;
@@ -25,10 +25,10 @@ use rustix::io::Errno;
 pub use self::name::Name;
 use self::pipeline::{Pipeline, Stream};
 use self::socket::{Bytes, Socket};
-use self::spin::Spin;
 use super::failure::{Cause, Outcome, error_in};
 use super::url::{Address, Credentials, Tls};
 
+const LONGEST_SPIN: Duration = Duration::from_micros(50);
 pub const CLOSED: &str = "it closed the connection";
 
 /// How long to wait for replies.
@@ -204,10 +204,12 @@ impl Connection {
                 continue;
             }
             let writes = if state.pipeline.has_unsent() { PollFlags::OUT } else { PollFlags::IN };
-            let spin = if is_reply { state.spin.budget().min(left) } else { Duration::ZERO };
+            let spin =
+                if is_reply { state.spin.budget(LONGEST_SPIN.min(left)) } else { Duration::ZERO };
             state.is_polled = true;
             drop(state);
-            let was_hit = !spin.is_zero() && self.socket.spin(spin);
+            let was_hit = !spin.is_zero()
+                && Spin::poll(spin, || self.socket.poll(PollFlags::IN, Duration::ZERO) == Ok(true));
             let polled =
                 if was_hit { Ok(true) } else { self.socket.poll(PollFlags::IN | writes, left) };
             state = self.state();

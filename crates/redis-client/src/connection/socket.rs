@@ -91,13 +91,6 @@ impl Socket {
         Ok(rustix::event::poll(&mut polled, Some(&os::timespec(limit)))? > 0)
     }
 
-    /// Whether there is something to read within `limit`, for which it does not sleep.
-    pub fn spin(&self, limit: Duration) -> bool {
-        let end = Deadline::after(limit);
-        let polls = std::iter::repeat_with(|| self.poll(PollFlags::IN, Duration::ZERO) == Ok(true));
-        polls.take_while(|&is_ready| is_ready || !end.has_passed()).any(|is_ready| is_ready)
-    }
-
     pub fn await_ready(&self, events: PollFlags, deadline: Deadline) -> io::Result<()> {
         loop {
             match self.poll(events, deadline.left()) {

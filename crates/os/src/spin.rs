@@ -1,22 +1,28 @@
 //! Polling for a reply without sleeping. A server on the same host answers sooner than a process
 //! can sleep and be woken. For any other, and on a busy host, it is tried ever more rarely.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-const LONGEST: Duration = Duration::from_micros(50);
 const MOST_SKIPPED: u32 = 256;
 
-#[derive(Default)]
-pub(super) struct Spin {
+#[derive(Default, Clone, Copy)]
+pub struct Spin {
     /// How many waits go without it after a miss. A hit halves it.
     penalty: u32,
     skips_left: u32,
 }
 
 impl Spin {
-    /// For how long the next wait may poll.
-    pub fn budget(&mut self) -> Duration {
-        let budget = if self.skips_left == 0 { LONGEST } else { Duration::ZERO };
+    /// Whether `is_ready` comes true within `limit`.
+    pub fn poll(limit: Duration, mut is_ready: impl FnMut() -> bool) -> bool {
+        let start = Instant::now();
+        let polls = std::iter::repeat_with(&mut is_ready);
+        polls.take_while(|&is_ready| is_ready || start.elapsed() < limit).any(|is_ready| is_ready)
+    }
+
+    /// For how long the next wait may poll: `longest`, or not at all.
+    pub fn budget(&mut self, longest: Duration) -> Duration {
+        let budget = if self.skips_left == 0 { longest } else { Duration::ZERO };
         self.skips_left = self.skips_left.saturating_sub(1);
         budget
     }
@@ -38,7 +44,7 @@ mod tests {
         let mut tries = |was_hit| {
             (0..1000)
                 .filter(|_| {
-                    !spin.budget().is_zero() && {
+                    !spin.budget(Duration::MAX).is_zero() && {
                         spin.learn(was_hit);
                         true
                     }
