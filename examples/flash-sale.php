@@ -1,12 +1,13 @@
 <?php
 
-// 50 buyers and 10 items, under each kind of lock. REDIS_URL adds RedisMutex. A MySQL or MariaDB
-// DSN, with DB_USER and DB_PASSWORD, adds the two ways that need no lock but the database.
+// 50 buyers and 10 items, under each kind of lock. REDIS_URL adds RedisMutex. The DSN of a MySQL, MariaDB
+// or PostgreSQL, with DB_USER and DB_PASSWORD, adds DatabaseMutex and the two ways that need no lock.
 
 declare(strict_types=1);
 
 namespace BatonExamples;
 
+use Baton\DatabaseMutex;
 use Baton\FlockMutex;
 use Baton\Lock;
 use Baton\Mutex;
@@ -31,7 +32,7 @@ $under = static fn (Lock $lock): \Closure => static function (Database $db) use 
 };
 
 $ways = ['no lock' => $buy];
-if (str_starts_with((string) getenv('DSN'), 'mysql:')) {
+if (preg_match('/^(mysql|pgsql):/', (string) getenv('DSN')) === 1) {
     $ways['FOR UPDATE'] = static function (Database $db) use ($buy): void {
         $db->run('BEGIN');
         $buy($db, 'FOR UPDATE');
@@ -41,6 +42,9 @@ if (str_starts_with((string) getenv('DSN'), 'mysql:')) {
         if ($db->run('UPDATE baton_goods SET stock = stock - 1 WHERE id = 1 AND stock > 0') === 1) {
             $order($db);
         }
+    };
+    $ways['DatabaseMutex'] = static function (Database $db) use ($under): void {
+        $under(new DatabaseMutex($db->pdo, 'example:goods:1'))($db);
     };
 }
 $ways['Mutex'] = $under(new Mutex('example:goods:1'));

@@ -2,10 +2,12 @@
 
 namespace BatonTests;
 
-use BatonTests\Support\MariaDb;
 use BatonTests\Support\Process;
 use BatonTests\Support\Redis;
 use BatonTests\Support\TestCase;
+
+use function BatonTests\Support\freePort;
+use function BatonTests\Support\until;
 
 final class ExamplesTest extends TestCase
 {
@@ -26,14 +28,21 @@ final class ExamplesTest extends TestCase
      *           ["cron"]
      *           ["optimistic-sql"]
      *           ["optimistic-redis"]
+     *           ["optimistic-memcached"]
      */
     public function testIsRightWithItsLockAndWrongWithout($name)
     {
         $name === 'optimistic-redis' && self::needs(extension_loaded('redis'), 'a PHP with phpredis');
-        [$status, $output] = self::example($name);
+        if ($name === 'optimistic-memcached') {
+            self::needs(extension_loaded('memcached'), 'a PHP with memcached');
+            $server = new Process(['memcached', '-u', 'nobody', '-l', '127.0.0.1', '-p', $port = freePort()], true);
+            until(fn () => @stream_socket_client("tcp://127.0.0.1:$port"), 'Memcached');
+        }
+        $environment = isset($port) ? ['MEMCACHED' => "127.0.0.1:$port"] : [];
+        [$status, $output] = self::example($name, [], $environment);
         self::assertSame(0, $status, $output);
         self::assertMatchesRegularExpression('/^[\w ]+: \d+$/', $output);
-        self::assertStringContainsString('WRONG', self::example($name, ['--unlocked'])[1]);
+        self::assertStringContainsString('WRONG', self::example($name, ['--unlocked'], $environment)[1]);
     }
 
     private static function assertSellsOut(array $ways, array $environment = [])
@@ -51,10 +60,10 @@ final class ExamplesTest extends TestCase
         self::assertSellsOut([]);
     }
 
-    public function testFlashSaleOnMariaDb()
+    /** @dataProvider \BatonTests\Database\DatabaseCase::servers */
+    public function testFlashSaleOn($class)
     {
-        self::needs(extension_loaded('pdo_mysql'), 'a PHP with pdo_mysql');
-        $server = new MariaDb();
-        self::assertSellsOut(['FOR UPDATE', 'conditional UPDATE'], ['DSN' => $server->dsn]);
+        self::needs($class::isAvailable(), "a PHP with the driver for $class, and that server");
+        self::assertSellsOut(['FOR UPDATE', 'conditional UPDATE', 'DatabaseMutex'], ['DSN' => $class::shared()->url()]);
     }
 }

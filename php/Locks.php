@@ -34,16 +34,17 @@ class Locks
     ) {
         // Replaced in the argument itself, which PHP 8.1 would show in a trace.
         $config['url'] = Secret::of($config['url'] ?? null);
+        $config['connection'] = Secret::of($config['connection'] ?? null);
         $this->config = new Config($config);
     }
 
     /**
-     * The lock of that name: a Mutex, FlockMutex or RedisMutex, as the driver has it, which a bridge wraps.
+     * The lock of that name: one of the driver's class, which a bridge wraps.
      *
      * @param float|null $timeout Seconds to wait; null is the configured default, as for $maxWaiters.
      * @param bool $guardsRows False lets it be taken in a database transaction that has already read.
      * @param float|null $maxHold On Redis, in place of the setting `max_hold`. INF is no limit.
-     * @return Mutex|FlockMutex|RedisMutex|Decorator
+     * @return Mutex|FlockMutex|RedisMutex|DatabaseMutex|Decorator
      */
     public function lock(
         string $name,
@@ -64,7 +65,7 @@ class Locks
     /**
      * The lock on that name and on every name beneath it.
      *
-     * @return Mutex|FlockMutex|RedisMutex|Decorator
+     * @return Mutex|FlockMutex|RedisMutex|DatabaseMutex|Decorator
      */
     public function wide(string $name, ?float $timeout = null, bool $guardsRows = true): Lock
     {
@@ -95,7 +96,8 @@ class Locks
      *
      * @template T
      * @param (callable(): T)|(callable(Guard): T) $code If its first parameter is required, it receives the Guard.
-     * @param string|int|null $connection The database connection; null is the default one. An integer is $attempts.
+     * @param string|int|null $connection The database connection. Null is the one that `connection` names for the
+     *     database driver, or else the default one. An integer is $attempts.
      * @param float|null $timeout Seconds to wait for the lock; null is its own.
      * @param int $attempts How often to run the transaction if the database reports a deadlock. The lock stays held.
      * @return T
@@ -112,6 +114,7 @@ class Locks
             'transaction() needs the Laravel or ThinkPHP bridge. Elsewhere, begin and commit inside synchronized().',
         );
         [$name, $times] = is_int($connection) ? [null, $connection] : [$connection, $attempts];
+        $name ??= $database->chosen;
         if ($times < 1 || (is_int($connection) && $attempts !== 1)) {
             throw new \ValueError('transaction() takes one number of attempts, which must be 1 or more.');
         }

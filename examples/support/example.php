@@ -11,7 +11,7 @@ use PDO;
 final class Database
 {
     private static ?string $file = null;
-    private readonly PDO $pdo;
+    public readonly PDO $pdo;
 
     public function __construct()
     {

@@ -143,7 +143,7 @@ final class LocksTest extends TestCase
         };
         $mistakes = [
             '"drivr" does not exist' => fn () => new Locks(['drivr' => 'redis']),
-            'must be local, flock or redis' => fn () => new Locks(['driver' => 'Redis']),
+            'must be local, flock, redis or database' => fn () => new Locks(['driver' => 'Redis']),
             '"url" must be a Redis URL' => fn () => new Locks(['driver' => 'redis']),
             '"directory" must be an absolute path' => fn () => new Locks(['driver' => 'flock', 'directory' => 'x']),
             '"timeout" must be a number' => fn () => new Locks(['timeout' => 'soon']),

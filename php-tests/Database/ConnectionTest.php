@@ -249,7 +249,9 @@ final class ConnectionTest extends DatabaseCase
                 $at->pdo()->beginTransaction();
                 $at->pdo()->exec("UPDATE $table SET n = 2");
                 $state === 'failed' && thrown(fn () => $at->pdo()->exec('nonsense'));
-                $GLOBALS['rows'] = $GLOBALS['again'] = $state === 'unread' ? $at->pdo()->query('SELECT 1; SELECT 2') : null;
+                $GLOBALS['rows'] = $state === 'unread' ? $at->pdo()->query('SELECT 1; SELECT 2') : null;
+                // PHP frees a global that has no other reference early.
+                $GLOBALS['again'] = $GLOBALS['rows'];
                 Ending::by($ending);
             });
         });

@@ -164,7 +164,7 @@ final class ServersTest extends DatabaseCase
     public function testHolderThatSendsNothingOutlastsTheServersIdleLimit($class)
     {
         $this->on($class);
-        $this->server = new $class($class === Postgres::class ? ['-c', 'idle_session_timeout=1s'] : ['--wait-timeout=1']);
+        $this->server = new $class([$class === Postgres::class ? '--idle-session-timeout=1s' : '--wait-timeout=1']);
         $this->at = new Place('database', $this->server->url());
         $idler = $this->server->sessionOf($idle = new \PDO($this->at->url));
         self::assertFalse($this->lock(new \PDO($this->at->url))->synchronized(function () use ($idler) {
@@ -181,7 +181,8 @@ final class ServersTest extends DatabaseCase
         $lock = fn ($name) => crc32($name) % 2 ? $this->lock($pdo, $name) : $this->lock($pdo, $name)->shared();
         $all = all(...array_map($lock, $names));
         $free = fn () => array_map($this->isFree(...), ['goods:1', 'goods:1000', 'goods:999']);
-        self::assertSame([true, false, false, false], $all->synchronized(fn (Guard $it) => [$it->isHeld(), ...$free()]));
+        $seen = $all->synchronized(fn (Guard $guard) => [$guard->isHeld(), ...$free()]);
+        self::assertSame([true, false, false, false], $seen);
         $guard = $this->lock(new \PDO($this->at->url), 'goods:999')->acquire();
         self::assertFalse(isFree($all));
         self::assertSame([true, true, false], $free());

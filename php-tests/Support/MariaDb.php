@@ -63,7 +63,7 @@ final class MariaDb extends SqlServer
     public function kill($session)
     {
         thrown(fn () => $this->admin()->exec("KILL $session"));
-        until(fn () => !in_array($session, $this->sessions()), 'a session to end');
+        until(fn () => !$this->column("SELECT 1 FROM information_schema.processlist WHERE id = $session"), 'its end');
     }
 
     public function interrupt($session)

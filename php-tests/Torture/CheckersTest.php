@@ -231,4 +231,15 @@ final class CheckersTest extends TortureCase
         [$flaw, $plans] = [constant(Flaw::class . "::$flaw"), ['Sentinel' => ['paused holders']]];
         self::assertCatches($pattern, fn () => new Campaign($plans, 1, $flaw));
     }
+
+    /**
+     * @testWith ["AdmitsEveryone", "/Overlap/"]
+     *           ["HidesLosses", "/Unreported loss/"]
+     */
+    public function testDatabaseNemesisCatchesALockThat($flaw, $pattern)
+    {
+        self::needsTime();
+        [$flaw, $plans] = [constant(Flaw::class . "::$flaw"), ['PostgreSQL' => array_fill(0, 5, 'killed sessions')]];
+        self::assertCatches($pattern, fn () => new Campaign($plans, 1, $flaw));
+    }
 }

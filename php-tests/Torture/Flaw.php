@@ -46,7 +46,7 @@ enum Flaw
                 try {
                     return $lock->synchronized($code, $timeout);
                 } catch (LockLostException $lost) {
-                    return $lost->getResult();
+                    return $lost->getPrevious() ? throw $lost->getPrevious() : $lost->getResult();
                 }
             case self::LosesLocks:
                 return $lock->synchronized(function (Guard $guard) use ($lock, $code) {

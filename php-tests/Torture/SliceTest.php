@@ -2,9 +2,12 @@
 
 namespace BatonTests\Torture;
 
+use BatonTests\Support\MariaDb;
+use BatonTests\Support\Postgres;
 use BatonTests\Torture\Fpm\Request;
 use BatonTests\Torture\Fpm\Siege;
 use BatonTests\Torture\Nemesis\Campaign;
+use BatonTests\Torture\Nemesis\DatabaseNemesis;
 use BatonTests\Torture\Nemesis\Network;
 use BatonTests\Torture\Soak\Soak;
 use BatonTests\Torture\Soak\Worker;
@@ -60,6 +63,14 @@ final class SliceTest extends TortureCase
             fn () => new Campaign($plans, 1),
             ['Sentinel: overlaps', 'Sentinel: LockLostExceptions', 'Sentinel: updates', 'Cluster?replicas=1: updates'],
         );
+    }
+
+    public function testDatabasesUnderANemesis()
+    {
+        self::needs(MariaDb::isAvailable() && Postgres::isAvailable(), 'both databases, and their drivers');
+        $plans = array_fill_keys(array_keys(DatabaseNemesis::SERVERS), DatabaseNemesis::FAULTS);
+        $happened = ['MySQL: updates', 'PostgreSQL: updates', 'MySQL: sections', 'PostgreSQL: sections'];
+        self::assertWithstands(fn () => new Campaign($plans, 1), $happened);
     }
 
     public function testRedisLosesNoLockUnderStrain()

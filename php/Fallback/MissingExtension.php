@@ -11,6 +11,7 @@ final class MissingExtension
         'Baton\Mutex' => self::class,
         'Baton\FlockMutex' => self::class,
         'Baton\RedisMutex' => self::class,
+        'Baton\DatabaseMutex' => self::class,
         'Baton\Monitor' => self::class,
         'Baton\Guard' => FreeGuard::class,
         'Baton\DoubleCheck' => FreeCheck::class,

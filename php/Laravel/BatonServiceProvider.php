@@ -21,7 +21,8 @@ final class BatonServiceProvider extends ServiceProvider
     {
         $this->mergeConfigFrom(__DIR__ . '/config.php', 'baton');
         // Instances, so that Octane's copies of the application share them with the listeners.
-        [$settings, $transactions, $responses] = [new Settings(), new DatabaseTransactions(), new BusyResponses()];
+        [$transactions, $responses] = [new DatabaseTransactions(), new BusyResponses()];
+        $settings = new Settings($transactions);
         foreach ([$settings, $transactions, $responses] as $instance) {
             $this->app->instance($instance::class, $instance);
         }

@@ -5,6 +5,7 @@ declare(strict_types=1);
 namespace Baton\Laravel;
 
 use Baton\LockLostException;
+use Baton\Monitor;
 use Baton\Support\Snapshot;
 use Baton\Support\Transactions;
 use Illuminate\Container\Container;
@@ -40,6 +41,17 @@ final class DatabaseTransactions extends Transactions
         return self::database()->connection($connection)->transaction($code, $attempts);
     }
 
+    protected function connect(string $connection): \PDO
+    {
+        $connection = self::database()->connection($connection);
+        $pdo = $this->pdo($connection);
+        $isCut = $pdo !== null && $connection->transactionLevel() === 0 && Monitor::isCut($pdo);
+        if ($isCut || $connection->getRawPdo() === null) {
+            $connection->reconnect();
+        }
+        return $connection->getPdo();
+    }
+
     protected function connections(): array
     {
         /** @var array<Connection> */
@@ -52,7 +64,7 @@ final class DatabaseTransactions extends Transactions
         $begunAt = Snapshot::of($connection)->level;
         if ($level === 0) {
             // One that Laravel began and gave up has lost its connection, whose PDO goes on reporting it.
-            return $begunAt === 0 && $this->pdo($connection)?->inTransaction() === true;
+            return $begunAt === 0 && $this->isInTransaction($connection);
         }
         return $begunAt === 0 ? !self::isTest() : $level >= $begunAt;
     }

@@ -6,17 +6,20 @@ namespace Baton\Laravel;
 
 use Baton\Support\Config;
 use Baton\Support\Defaults;
+use Illuminate\Support\ConfigurationUrlParser;
 
 /** @internal Turns config/baton.php into the settings of a Locks. */
 final class Settings
 {
     private readonly string $namespace;
     private readonly string $store;
+    private readonly string $database;
 
     /** Made before the application's own code runs, which may change its name or its cache for one request. */
-    public function __construct()
+    public function __construct(private readonly DatabaseTransactions $transactions)
     {
         $this->namespace = Defaults::namespace(config('app.name'), config('app.env'));
+        $this->database = (string) config('database.default');
         $store = (string) config('cache.default');
         $isFailover = config("cache.stores.$store.driver") === 'failover';
         $this->store = $isFailover ? (string) config("cache.stores.$store.stores.0") : $store;
@@ -34,7 +37,7 @@ final class Settings
     public function toArray(): array
     {
         $settings = Config::asArray(config('baton'));
-        $connection = self::given('baton.connection');
+        $connection = $chosen = self::given('baton.connection');
         if (($settings['driver'] ?? null) === 'auto') {
             $settings['driver'] = $this->isOnRedis() ? 'redis' : Defaults::driver($this->store, $this->storeType());
             $store = "cache.stores.$this->store";
@@ -49,6 +52,12 @@ final class Settings
             $settings['namespace'] = $this->namespace;
         }
         unset($settings['connection'], $settings['cache_locks']);
+        if (($settings['driver'] ?? null) === 'database') {
+            // Where the rows are, unless that is no server and the cache has one.
+            $hasLocks = in_array(self::databaseType($this->database), Defaults::DATABASES, true);
+            $otherwise = $hasLocks ? $this->database : $connection ?? $this->database;
+            $settings['connection'] = $this->transactions->lockOn($chosen, $otherwise);
+        }
         return $settings;
     }
 
@@ -57,10 +66,16 @@ final class Settings
         // Laravel needs no entry for the store "null".
         $isNull = in_array($this->store, ['', 'null'], true);
         $type = $isNull ? 'null' : self::given("cache.stores.$this->store.driver") ?? '';
-        $database = self::given("cache.stores.$this->store.connection") ?? self::given('database.default');
-        $isSqlite = $type === 'database' && config("database.connections.$database.driver") === 'sqlite'
-            && self::given("database.connections.$database.url") === null;
-        return $isSqlite ? 'sqlite' : $type;
+        $database = self::given("cache.stores.$this->store.connection") ?? $this->database;
+        return $type === 'database' ? self::databaseType($database) ?? $type : $type;
+    }
+
+    private static function databaseType(string $connection): ?string
+    {
+        /** @var array{driver?: string} $settings */
+        $settings = (new ConfigurationUrlParser())
+            ->parseConfiguration(Config::asArray(config("database.connections.$connection")));
+        return $settings['driver'] ?? null;
     }
 
     /** Null for a setting that is missing or blank. */

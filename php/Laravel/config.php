@@ -4,7 +4,7 @@ declare(strict_types=1);
 
 return [
     // auto: as far as the default cache store reaches. local: this host. flock: files in "directory".
-    // redis: every host.
+    // redis, database: every host.
     'driver' => env('BATON_DRIVER') ?: 'auto',
 
     // Put before every name, as 'shop/', to keep applications apart. True is the application's own.
@@ -27,9 +27,11 @@ return [
     // Let Cache::lock() on Redis stores wait in Baton's queue, whatever the driver above.
     'cache_locks' => env('BATON_CACHE_LOCKS', false),
 
-    // The redis driver: a connection of config/database.php, unless a URL is given.
-    // Null is the one for the cache store's locks under "auto", and otherwise "default".
-    'connection' => env('BATON_REDIS_CONNECTION'),
+    // A connection of config/database.php. For the database driver, null is the default one. For the redis
+    // driver, it is the one for the cache store's locks under "auto", and otherwise "default".
+    'connection' => env('BATON_CONNECTION') ?: env('BATON_REDIS_CONNECTION'),
+
+    // The redis driver: a URL in place of the connection, and what its keys begin with.
     'url' => env('BATON_REDIS_URL') ?: env('BATON_URL'),
     'prefix' => 'baton:',
 

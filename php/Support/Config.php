@@ -9,7 +9,7 @@ final class Config
 {
     private const KEYS = [
         'driver', 'namespace', 'timeout', 'max_waiters', 'retries', 'fair', 'directory', 'url', 'prefix', 'ttl',
-        'max_hold', 'rules', 'hold_in_transactions',
+        'max_hold', 'connection', 'rules', 'hold_in_transactions',
     ];
 
     public readonly string $driver;
@@ -23,6 +23,8 @@ final class Config
     public readonly string $prefix;
     public readonly float $ttl;
     public readonly ?float $maxHold;
+    /** @var Secret<\PDO|(\Closure(): \PDO)>|null */
+    public readonly ?Secret $connection;
     public readonly bool $holdInTransactions;
     /** @var array<array-key, Rule> */
     public readonly array $rules;
@@ -44,17 +46,21 @@ final class Config
         $this->prefix = self::text($values, 'prefix') ?? 'baton:';
         $this->ttl = self::seconds($values, 'ttl') ?? 30.0;
         $this->maxHold = self::limit($values, 'max_hold');
+        $this->connection = self::connection($values['connection'] ?? null);
         $this->holdInTransactions = self::flag($values, 'hold_in_transactions') ?? true;
         $this->rules = self::rules($values['rules'] ?? []);
 
-        if (!in_array($this->driver, ['local', 'flock', 'redis'], true)) {
-            throw self::invalid('driver', 'must be local, flock or redis, or in a framework auto');
+        if (!in_array($this->driver, ['local', 'flock', 'redis', 'database'], true)) {
+            throw self::invalid('driver', 'must be local, flock, redis or database, or in a framework auto');
         }
         if ($this->driver === 'flock' && !str_starts_with($this->directory, '/')) {
             throw self::invalid('directory', 'must be an absolute path, for the flock driver');
         }
         if ($this->driver === 'redis' && $this->url->reveal() === '') {
             throw self::invalid('url', 'must be a Redis URL, for the redis driver');
+        }
+        if ($this->driver === 'database' && $this->connection === null) {
+            throw self::invalid('connection', 'must be a PDO or a Closure that returns one, for the database driver');
         }
     }
 
@@ -115,6 +121,13 @@ final class Config
     private static function secret(mixed $url): Secret
     {
         return $url instanceof Secret ? $url : new Secret('');
+    }
+
+    /** @return Secret<\PDO|(\Closure(): \PDO)>|null */
+    private static function connection(#[\SensitiveParameter] mixed $connection): ?Secret
+    {
+        /** @var Secret<\PDO|(\Closure(): \PDO)>|null */
+        return $connection instanceof \PDO || $connection instanceof \Closure ? new Secret($connection) : null;
     }
 
     /** @return array<array-key, Rule> */

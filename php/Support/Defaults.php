@@ -8,20 +8,22 @@ namespace Baton\Support;
 final class Defaults
 {
     private const HOST_STORES = ['file', 'array', 'apc', 'wincache', 'octane', 'null', 'sqlite'];
+    public const DATABASES = ['mysql', 'mariadb', 'pgsql'];
 
-    /** The driver whose locks reach as far as a cache store of that type. */
+    /** The driver whose locks reach as far as a cache store of that type, or in a database of that type. */
     public static function driver(string $store, string $type): string
     {
         return match (true) {
             $type === 'redis' => 'redis',
             in_array($type, self::HOST_STORES, true) => 'local',
+            in_array($type, self::DATABASES, true) => 'database',
             $type === '' => throw new \InvalidArgumentException(
                 sprintf('Baton cannot choose a driver: config/cache.php has no store %s.', Text::quote($store)),
             ),
             default => throw new \InvalidArgumentException(sprintf(
                 'Baton cannot choose a driver: the cache store %s (%s) may be shared by several hosts, and locks '
-                . 'cannot be kept there. Set BATON_DRIVER to "redis" or, if only one host runs the application, '
-                . 'its workers and its cron jobs, to "local".',
+                . 'cannot be kept there. Set BATON_DRIVER to "redis" or "database" or, if only one host runs the '
+                . 'application, its workers and its cron jobs, to "local".',
                 Text::quote($store),
                 Text::printable($type),
             )),

@@ -4,6 +4,7 @@ declare(strict_types=1);
 
 namespace Baton\Support;
 
+use Baton\DatabaseMutex;
 use Baton\Fallback\MissingExtension;
 use Baton\FlockMutex;
 use Baton\Lock;
@@ -29,7 +30,7 @@ final class Driver
         int $permits,
         ?int $maxWaiters,
         ?float $maxHold = null,
-    ): Mutex|RedisMutex|FlockMutex {
+    ): Mutex|RedisMutex|FlockMutex|DatabaseMutex {
         $config = $this->config;
         if ($name === '' || strlen($config->namespace . $name) > 1024) {
             throw new \ValueError('A lock name must be 1 to 1,024 bytes long, with its namespace.');
@@ -43,6 +44,7 @@ final class Driver
         $lock = match ($config->driver) {
             'local' => new Mutex($name, $timeout, $fair, $permits, $maxWaiters, $retries),
             'flock' => new FlockMutex($this->file($name), $timeout),
+            'database' => new DatabaseMutex($this->connection(), $name, $timeout, $maxWaiters),
             default => new RedisMutex(
                 $url,
                 $name,
@@ -62,6 +64,9 @@ final class Driver
         if ($maxWaiters !== null || $fair || $retries !== 0) {
             $this->need($lock, 'queue', 'max_waiters, fair or retries');
         }
+        if ($retries !== 0 && $lock instanceof DatabaseMutex) {
+            throw $this->lacks('retries');
+        }
         return $lock;
     }
 
@@ -73,6 +78,12 @@ final class Driver
         $statuses = Monitor::locks($config->driver === 'redis' ? $config->url->reveal() : null, $config->prefix);
         $isOurs = static fn (Status $status): bool => str_starts_with($status->name, $config->namespace);
         return array_values(array_filter($statuses, $isOurs));
+    }
+
+    /** @return \PDO|(\Closure(): \PDO) */
+    private function connection(): \PDO|\Closure
+    {
+        return $this->config->connection?->reveal() ?? throw new \LogicException('The driver has no connection.');
     }
 
     /** One file for each name, directly in the directory. No encoded name has an `=`, so no hash collides. */
@@ -94,8 +105,13 @@ final class Driver
     private function need(Lock $lock, string $feature, string $what): void
     {
         if (!Monitor::supports($lock, $feature)) {
-            $driver = $this->config->driver;
-            throw new \LogicException("The $driver driver has no $what. Use the local or the redis driver.");
+            throw $this->lacks($what);
         }
+    }
+
+    private function lacks(string $what): \LogicException
+    {
+        $driver = $this->config->driver;
+        return new \LogicException("The $driver driver has no $what. Use the local or the redis driver.");
     }
 }

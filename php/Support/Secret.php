@@ -4,13 +4,18 @@ declare(strict_types=1);
 
 namespace Baton\Support;
 
-/** @internal A string that no dump, export or trace of this object shows. */
+/**
+ * @internal A value that no dump, export or trace of this object shows.
+ *
+ * @template T = string
+ */
 final class Secret
 {
-    /** @var \WeakMap<self, string>|null */
+    /** @var \WeakMap<self, mixed>|null */
     private static ?\WeakMap $values = null;
 
-    public function __construct(#[\SensitiveParameter] string $value)
+    /** @param T $value */
+    public function __construct(#[\SensitiveParameter] mixed $value)
     {
         self::$values ??= new \WeakMap();
         self::$values[$this] = $value;
@@ -22,8 +27,10 @@ final class Secret
         return is_string($value) && $value !== '' ? new self($value) : $value;
     }
 
-    public function reveal(): string
+    /** @return T */
+    public function reveal(): mixed
     {
-        return self::$values[$this] ?? throw new \LogicException('A Redis URL does not survive serialization.');
+        /** @var T */
+        return self::$values[$this] ?? throw new \LogicException('A secret does not survive serialization.');
     }
 }

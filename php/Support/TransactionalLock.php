@@ -4,6 +4,7 @@ declare(strict_types=1);
 
 namespace Baton\Support;
 
+use Baton\DatabaseMutex;
 use Baton\FlockMutex;
 use Baton\Lock;
 use Baton\Monitor;
@@ -79,10 +80,9 @@ final class TransactionalLock extends Decorator
         return new self($lock, $specs, $this->transactions, $this->lasts);
     }
 
-    private function single(string $method): Mutex|RedisMutex|FlockMutex
+    private function single(string $method): Mutex|RedisMutex|FlockMutex|DatabaseMutex
     {
-        return $this->lock instanceof Mutex || $this->lock instanceof RedisMutex || $this->lock instanceof FlockMutex
-            ? $this->lock
-            : throw self::notSingle($method);
+        /** @var Mutex|RedisMutex|FlockMutex|DatabaseMutex */
+        return method_exists($this->lock, 'status') ? $this->lock : throw self::notSingle($method);
     }
 }

@@ -6,6 +6,7 @@ namespace Baton\Support;
 
 use Baton\Guard;
 use Baton\LockLostException;
+use Baton\Monitor;
 
 /**
  * @internal A framework's database: keeps locks until the transactions in which they were taken have ended.
@@ -14,6 +15,8 @@ use Baton\LockLostException;
  */
 abstract class Transactions
 {
+    /** The connection that the application has chosen for its locks, and so for their transactions. */
+    public ?string $chosen = null;
     /** @var array<string, list<Guard>> Grouped by the connections that were open, so that a look is cheap. */
     private array $guards = [];
     /** @var array<string, list<object>> The connections that each group still waits for. */
@@ -28,6 +31,9 @@ abstract class Transactions
      */
     abstract public function run(\Closure $code, ?string $connection, int $attempts): mixed;
 
+    /** The PDO on which that connection writes. It connects, also anew if no transaction is lost by that. */
+    abstract protected function connect(string $connection): \PDO;
+
     /** @return array<object> The connections that the application has made. */
     abstract protected function connections(): array;
 
@@ -35,6 +41,17 @@ abstract class Transactions
 
     /** The one that writes, if it is connected. */
     abstract protected function pdo(object $connection): ?\PDO;
+
+    /**
+     * The setting `connection` of the database driver.
+     *
+     * @return \Closure(): \PDO
+     */
+    public function lockOn(?string $chosen, string $otherwise): \Closure
+    {
+        $this->chosen = $chosen;
+        return fn (): \PDO => $this->connect($chosen ?? $otherwise);
+    }
 
     /** @return list<object> The connections that are in a transaction. */
     public function open(): array
@@ -142,6 +159,13 @@ abstract class Transactions
         if ($loss !== null && $committed) {
             throw $loss;
         }
+    }
+
+    /** A PDO goes on reporting the transaction of a connection that it has lost. On PostgreSQL it invents one. */
+    protected function isInTransaction(object $connection): bool
+    {
+        $pdo = $this->pdo($connection);
+        return $pdo?->inTransaction() === true && !(extension_loaded('baton') && Monitor::isCut($pdo));
     }
 
     /** @return array{} The connections have passwords. */

@@ -20,7 +20,7 @@ final class BatonService extends Service
 
     public function register(): void
     {
-        [$settings, $transactions] = [new Settings($this->app), new DatabaseTransactions()];
+        $settings = new Settings($this->app, $transactions = new DatabaseTransactions());
         $this->app->instance(Settings::class, $settings);
         $this->app->instance(DatabaseTransactions::class, $transactions);
         $this->app->bind(Locks::class, static fn (): Locks => new Locks($settings->toArray(), $transactions));

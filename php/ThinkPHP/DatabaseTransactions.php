@@ -4,7 +4,9 @@ declare(strict_types=1);
 
 namespace Baton\ThinkPHP;
 
+use Baton\Monitor;
 use Baton\Support\Snapshot;
+use Baton\Support\Text;
 use Baton\Support\Transactions;
 use think\Container;
 use think\db\exception\PDOException;
@@ -38,6 +40,33 @@ final class DatabaseTransactions extends Transactions
         }
     }
 
+    protected function connect(string $connection): \PDO
+    {
+        $database = Container::getInstance()->make('db')->connect($connection);
+        $config = $database->getConfig();
+        if (!$database instanceof PDOConnection || self::hasSeveralPrimaries($config)) {
+            throw new \LogicException(sprintf(
+                'The connection %s does not write to one SQL server, so it cannot hold locks. Use the redis driver.',
+                Text::quote($connection),
+            ));
+        }
+        // Only a protected method picks the link that writes.
+        return (function (): \PDO {
+            $this->initConnect(true);
+            if ($this->transTimes === 0 && Monitor::isCut($this->linkID)) {
+                $this->close()->initConnect(true);
+            }
+            return $this->linkID;
+        })->call($database);
+    }
+
+    /** @param array<array-key, mixed> $config */
+    private static function hasSeveralPrimaries(#[\SensitiveParameter] array $config): bool
+    {
+        $hosts = is_array($config['hostname'] ?? '') ? $config['hostname'] : explode(',', $config['hostname'] ?? '');
+        return !empty($config['deploy']) && (empty($config['rw_separate']) ? count($hosts) : $config['master_num']) > 1;
+    }
+
     protected function connections(): array
     {
         $app = Container::getInstance();
@@ -46,7 +75,7 @@ final class DatabaseTransactions extends Transactions
 
     protected function isOpen(object $connection): bool
     {
-        return $this->pdo($connection)?->inTransaction() === true && !Snapshot::of($connection)->isLost;
+        return $this->isInTransaction($connection) && !Snapshot::of($connection)->isLost;
     }
 
     protected function pdo(object $connection): ?\PDO

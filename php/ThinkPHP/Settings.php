@@ -19,15 +19,17 @@ final class Settings
     private readonly string $namespace;
     /** @var array<array-key, mixed> */
     private readonly array $cache;
+    private readonly string $database;
 
     /** Made before one of the project's applications has laid its own config over the project's. */
-    public function __construct(private readonly App $app)
+    public function __construct(private readonly App $app, private readonly DatabaseTransactions $transactions)
     {
         $this->readEnvironment();
         $app->config->set($app->config->get('baton', []) + (require __DIR__ . '/config.php'), 'baton');
         $this->cache = $app->config->get('cache', []);
+        $this->database = (string) $app->config->get('database.default', '');
         // A stock project has neither a name nor an environment, so its database tells it from others.
-        $database = $app->config->get('database.connections', [])[$app->config->get('database.default', '')] ?? [];
+        $database = $app->config->get('database.connections', [])[$this->database] ?? [];
         $file = $this->dotEnv();
         $this->namespace = Defaults::namespace(
             $app->config->get('app.name') ?? $file['APP_NAME'] ?? 'thinkphp',
@@ -46,6 +48,9 @@ final class Settings
         $default = $isAuto ? (string) ($cache['default'] ?? '') : 'redis';
         if ($isAuto) {
             $type = $default === '' ? 'null' : self::type($cache['stores'][$default] ?? []);
+            // ThinkPHP has no such store, but packages add one.
+            $isDatabase = preg_match('/(^|\\\\)(database|db)$/', $type) === 1;
+            $type = $isDatabase ? $this->app->config->get("database.connections.$this->database.type", $type) : $type;
             $settings['driver'] = $hasUrl ? 'redis' : Defaults::driver($default, $type);
         }
         if (($settings['driver'] ?? null) === 'redis' && !$hasUrl) {
@@ -58,7 +63,11 @@ final class Settings
         if (($settings['namespace'] ?? null) === true) {
             $settings['namespace'] = $this->namespace;
         }
-        unset($settings['store'], $settings['select']);
+        $chosen = (string) ($settings['connection'] ?? '');
+        unset($settings['store'], $settings['select'], $settings['connection']);
+        if (($settings['driver'] ?? null) === 'database') {
+            $settings['connection'] = $this->transactions->lockOn($chosen === '' ? null : $chosen, $this->database);
+        }
         return $settings;
     }
 

@@ -4,7 +4,7 @@ declare(strict_types=1);
 
 return [
     // auto: as far as the default cache store reaches. local: this host. flock: files in "directory".
-    // redis: every host.
+    // redis, database: every host.
     'driver' => env('baton.driver') ?: 'auto',
 
     // Put before every name, as 'shop/', to keep applications apart. True is the application's own.
@@ -38,6 +38,9 @@ return [
 
     // The redis driver: seconds after which a hold ends, even if its code hangs. Null is no limit.
     'max_hold' => null,
+
+    // The database driver: a connection of config/database.php. Null is the default one.
+    'connection' => env('baton.connection'),
 
     // The flock driver. Not runtime_path(), which differs between the applications of one project.
     'directory' => root_path() . 'runtime/locks',

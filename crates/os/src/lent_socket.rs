@@ -30,11 +30,13 @@ fn if_open<T>(descriptor: RawFd, id: FileId, work: impl FnOnce(BorrowedFd) -> T)
     fstat(socket).is_ok_and(|stat| id == stat.into()).then(|| work(socket))
 }
 
-/// Puts a socket that leads nowhere in its place. It only makes system calls.
+/// Puts a socket in its place whose peer has gone, which frameworks take for a lost connection.
+/// It only makes system calls.
 pub(super) fn replace(descriptor: RawFd, id: FileId) {
     if_open(descriptor, id, |_| {
         let (family, kind) = (AddressFamily::UNIX, SocketType::STREAM);
-        if let Ok(dead) = rustix::net::socket_with(family, kind, SocketFlags::CLOEXEC, None) {
+        if let Ok((dead, _peer)) = rustix::net::socketpair(family, kind, SocketFlags::CLOEXEC, None)
+        {
             // SAFETY: both are open, and the owner of `descriptor` goes on owning an open file.
             unsafe { libc::dup3(dead.as_raw_fd(), descriptor, libc::O_CLOEXEC) };
         }

@@ -17,6 +17,7 @@ use function BatonTests\Support\thrown;
 /** What the Laravel and the ThinkPHP bridge both promise. The closures run in a booted application. */
 abstract class FrameworkContract extends TestCase
 {
+    use DatabaseDriver;
     use Defaults;
     use Routes;
     use Snapshots;

@@ -14,7 +14,7 @@ final class Campaign
 {
     private const ROUNDS = 2;
 
-    /** @param array<string, list<string>> $plans The faults for each of 'Sentinel', 'Cluster?replicas=1' and so on. */
+    /** @param array<string, list<string>> $plans The faults for 'Sentinel', 'Cluster?replicas=1', 'MySQL' and so on. */
     public function __construct(private readonly array $plans, private readonly int $seed, private ?Flaw $flaw = null)
     {
     }
@@ -32,6 +32,7 @@ final class Campaign
             'Sentinel?replicas=1' => [...$common, ...Nemesis::SPLIT_BRAINS, Strain::OF_MEMORY],
             'Cluster?replicas=1' => [...$common, ...Nemesis::SPLIT_BRAINS],
             'Proxy' => ['paused holders', 'killed holder', 'signalled holders', Nemesis::IN_COHORTS, ...Strain::ALL],
+            ...array_fill_keys(array_keys(DatabaseNemesis::SERVERS), DatabaseNemesis::FAULTS),
         ];
         foreach ($setUps as $setUp => $faults) {
             for ($round = 0; $round < self::ROUNDS * $percent / 100; $round++) {
@@ -76,7 +77,10 @@ final class Campaign
         $code = function () use ($kind, $options, $faults, $seed, $flaw) {
             // Caught, since only then do the servers' destructors run.
             try {
-                say((new Nemesis($kind, $options, $faults, $seed, $flaw))->run(say(...)));
+                $nemesis = isset(DatabaseNemesis::SERVERS[$kind])
+                    ? new DatabaseNemesis($kind, $faults, $seed, $flaw)
+                    : new Nemesis($kind, $options, $faults, $seed, $flaw);
+                say($nemesis->run(say(...)));
             } catch (\Throwable $thrown) {
                 say($thrown instanceof Violation ? $thrown->getMessage() : (string) $thrown);
             }
