@@ -2,6 +2,7 @@
 
 namespace BatonTests;
 
+use BatonTests\Support\MariaDb;
 use BatonTests\Support\Process;
 use BatonTests\Support\Redis;
 use BatonTests\Support\TestCase;
@@ -12,7 +13,9 @@ use function BatonTests\Support\scratch;
 final class DocsTest extends TestCase
 {
     private const ROOT = __DIR__ . '/..';
-    private const PAGES = ['README.md', 'README.zh-CN.md', 'docs/api.md', 'docs/monitoring.md', 'docs/redis.md'];
+    private const PAGES = [
+        'README.md', 'README.zh-CN.md', 'docs/api.md', 'docs/database.md', 'docs/monitoring.md', 'docs/redis.md',
+    ];
 
     /** A comment `<!-- run: ... -->` before an example is code that it needs. */
     public static function examples()
@@ -29,8 +32,9 @@ final class DocsTest extends TestCase
     /** @dataProvider examples */
     public function testExampleRuns($code)
     {
-        file_put_contents($file = scratch() . '/example.php', "<?php \$url = \$argv[1]; $code");
-        $example = new Process([PHP_BINARY, ...Process::flags(), $file, Redis::shared()->url()]);
+        file_put_contents($file = scratch() . '/example.php', "<?php [, \$url, \$dsn] = \$argv; $code");
+        $dsn = str_contains($code, '$dsn') ? MariaDb::shared()->url() : '';
+        $example = new Process([PHP_BINARY, ...Process::flags(), $file, Redis::shared()->url(), $dsn]);
         self::assertSame(0, $example->wait(), $example->log());
         self::assertDoesNotMatchRegularExpression('/Warning|Deprecated/', $example->log());
     }

@@ -27,7 +27,7 @@ $required = match ($part) {
     'soak' => [...array_keys(Soak\Worker::MODES), ...Soak\Keeper::EVENTS, 'timeouts', 'forks'],
     'hosts' => Hosts\Soak::EVENTS,
     'fpm' => ['workers terminated', 'reloads', 'ended by ' . Fpm\Request::SPIN],
-    'nemesis' => preg_grep('/(?<!Proxy): promotions$|: (overlaps|faults in a cohort)$|SQL: Lock/', array_keys($figures)),
+    'nemesis' => preg_grep('/(?<!Proxy): promotions|: (overlaps|faults in a cohort)|SQL: Lock/', array_keys($figures)),
 };
 if ($missing = array_diff($required, array_keys(array_filter($figures)))) {
     fwrite(STDERR, 'The run had none of: ' . implode(', ', $missing) . "\n");

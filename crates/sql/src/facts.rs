@@ -11,7 +11,7 @@ use contract::error::Result;
 use contract::time::Deadline;
 use os::FileId;
 
-use crate::connection::State;
+use crate::connection::{Engine, State};
 use crate::dialect::Facts;
 use crate::session::Session;
 
@@ -54,9 +54,10 @@ pub fn lift_idle_limit(session: &Session, facts: &Facts) {
     let is_in_reach = |limit| limit < AMPLE_IDLE_LIMIT || session.connection().is_long_lived();
     let id = (session.socket.id(), session.number);
     if facts.idle_limit.is_some_and(is_in_reach) && !LIFTED.with_borrow(|it| it.contains(&id)) {
-        let is_set = session.send(session.dialect().lift_idle_limit(), Duration::ZERO).is_ok();
+        // A proxy may not allow it. A holder that is then cut off is told.
+        let _ = session.send(session.dialect().lift_idle_limit(), Duration::ZERO);
         // On PostgreSQL a rollback would undo it.
-        if is_set && session.state() == State::Idle {
+        if session.state() == State::Idle || session.connection().engine() == Engine::MySql {
             LIFTED.with_borrow_mut(|lifted| {
                 lifted.truncate(REMEMBERED_SOCKETS - 1);
                 lifted.push_front(id);

@@ -149,7 +149,8 @@ impl Dialect for MySql {
 
     /// A limit that the application has set for its own session stays.
     fn lift_idle_limit(&self) -> &'static str {
-        "SET SESSION wait_timeout=IF(@@wait_timeout=@@global.wait_timeout,2147483,@@wait_timeout)"
+        "SET SESSION wait_timeout=\
+         CAST(IF(@@wait_timeout=@@global.wait_timeout,2147483,@@wait_timeout) AS UNSIGNED)"
     }
 
     fn plan(
