@@ -53,7 +53,7 @@ fn run<T>(
 ) -> Flow<T> {
     ini::apply()?;
     let caller = Caller { call, owner: owner::current()?, lock, stop: Cell::new(None) };
-    work(&caller).map_err(|error| caller.stop.take().unwrap_or_else(|| give_up(&error)))
+    work(&caller).map_err(|error| give_up(caller.stop.take(), &error))
 }
 
 /// The application's file and line: beyond Baton's bridges, and the framework code that calls them.
@@ -73,8 +73,15 @@ pub fn site<'a>(call: &'a Call) -> Site<'a> {
 }
 
 #[cold]
-fn give_up(error: &Error) -> Stop {
-    pdo::let_go().and_then(|()| alerts::deliver()).err().unwrap_or_else(|| exceptions::throw(error))
+fn give_up(stop: Option<Stop>, error: &Error) -> Stop {
+    match stop {
+        Some(Stop::Bailout) => Stop::Bailout,
+        Some(thrown) => pdo::let_go().err().unwrap_or(thrown),
+        None => {
+            let tidied = pdo::let_go().and_then(|()| alerts::deliver());
+            tidied.err().unwrap_or_else(|| exceptions::throw(error))
+        }
+    }
 }
 
 impl Caller<'_> {

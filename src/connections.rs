@@ -8,7 +8,7 @@ use baton_sql::Source;
 use ext_php_rs::types::Zval;
 use ext_php_rs::zend::ce;
 
-use crate::classes::exceptions::{self, OrThrow};
+use crate::classes::exceptions::OrThrow;
 use crate::zend::pdo::{self, Pdo};
 use crate::zend::{self, Call, Callable, Flow, Object, Stop, module};
 
@@ -32,7 +32,14 @@ pub fn connect(place: &dyn Backend, given: &[Zval]) -> Flow<Result<Rc<dyn Backen
     if !module::request_last_call()? {
         return Ok(Err(Error::new(Kind::Unavailable, "the request has ended")));
     }
-    let value = if source.known.is_some() { given.shallow_clone() } else { call(given)? };
+    let value = match source.known.map_or_else(|| call(given), |_| Ok(given.shallow_clone())) {
+        // It stays pending, and becomes the previous exception.
+        Err(Stop::Thrown) if zend::is_thrown_named("PDOException") => {
+            let cause = "its Closure could not connect; see the previous exception";
+            return Ok(Err(Error::new(Kind::Unavailable, cause)));
+        }
+        value => value?,
+    };
     let bind = |pdo: Pdo| {
         let dsn = pdo.dsn;
         baton_sql::bind(Box::new(pdo), dsn)
@@ -41,21 +48,12 @@ pub fn connect(place: &dyn Backend, given: &[Zval]) -> Flow<Result<Rc<dyn Backen
 }
 
 fn call(closure: &Zval) -> Flow<Zval> {
-    match Callable::resolve(closure, 1)?.call(None) {
-        Ok(value) if pdo::is_pdo(&value) => Ok(value),
-        Ok(other) => {
-            let message = format!(
-                "The Closure of a DatabaseMutex must return a PDO, {} returned",
-                zend::type_name(&other)
-            );
-            zend::is_true(other)?;
-            Err(zend::throw(ce::type_error(), &message))
-        }
-        // Its message can name a user and a host, so it is left to the previous exception.
-        Err(Stop::Thrown) if zend::is_thrown_named("PDOException") => {
-            let message = "Cannot acquire a DatabaseMutex: its Closure could not connect.";
-            Err(exceptions::throw(&Error::new(Kind::Unavailable, message)))
-        }
-        Err(stop) => Err(stop),
+    let value = Callable::resolve(closure, 1)?.call(None)?;
+    if pdo::is_pdo(&value) {
+        return Ok(value);
     }
+    let returned = zend::type_name(&value);
+    let message = format!("The Closure of a DatabaseMutex must return a PDO, {returned} returned");
+    zend::is_true(value)?;
+    Err(zend::throw(ce::type_error(), &message))
 }

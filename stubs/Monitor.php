@@ -69,6 +69,11 @@ final class Monitor
     {
     }
 
+    /** Whether a DatabaseMutex is held on it, lost or not. Code that reconnects by itself must not do so then. */
+    public static function hasLocks(\PDO $connection): bool
+    {
+    }
+
     /**
      * Whether that kind of lock can do it. With a queue come `fair`, `maxWaiters` and `retries`.
      *

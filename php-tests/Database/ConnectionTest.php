@@ -11,6 +11,7 @@ use BatonTests\Contract\Ending;
 use BatonTests\Support\Fpm;
 use BatonTests\Support\MariaDb;
 use BatonTests\Support\Postgres;
+use BatonTests\Support\Process;
 
 use function BatonTests\Support\hear;
 use function BatonTests\Support\isFree;
@@ -170,6 +171,47 @@ final class ConnectionTest extends DatabaseCase
             self::assertFalse($lost->getResult());
             until($this->isFree(...));
         }
+    }
+
+    /** @dataProvider servers */
+    public function testFailedSecondConstructorCallIsALoss($class)
+    {
+        $pdo = $this->on($class);
+        $wreck = fn () => thrown(fn () => $pdo->__construct('sqlite:/nowhere/file'));
+        self::assertThrows(LockLostException::class, 'replaced', fn () => $this->lock($pdo)->synchronized($wreck));
+        until($this->isFree(...));
+    }
+
+    /** @dataProvider servers */
+    public function testGuardThatGoesWithItsFiberClosesItsConnection($class)
+    {
+        [, $url, $made] = [$this->on($class), $this->at->url, new \WeakMap()];
+        $lock = $this->lock(fn () => [$pdo = new \PDO($url), $made[$pdo] = true][0]);
+        ($fiber = new \Fiber(fn () => [$lock->acquire(), \Fiber::suspend()]))->start();
+        unset($fiber);
+        self::assertCount(0, $made);
+    }
+
+    public function testChildClosesAConnectionWithTlsQuietly()
+    {
+        self::needsPcntl();
+        $this->on(MariaDb::class);
+        [$key, $certificate] = [$this->at->file('key'), $this->at->file('certificate')];
+        $make = ['openssl', 'req', '-x509', '-nodes', '-subj', '/CN=db', '-keyout', $key, '-out', $certificate];
+        (new Process($make, true))->wait();
+        $url = ($server = new MariaDb(["--ssl-key=$key", "--ssl-cert=$certificate"]))->url();
+        $parent = $this->spawn(function () use ($url, $certificate) {
+            $option = fn ($name) => constant((PHP_VERSION_ID < 80400 ? 'PDO::MYSQL_' : 'Pdo\Mysql::') . "ATTR_$name");
+            $tls = [$option('SSL_CA') => $certificate, $option('SSL_VERIFY_SERVER_CERT') => false];
+            $pdo = new \PDO($url, options: $tls);
+            say((new DatabaseMutex($pdo, 'a'))->synchronized(function (Guard $guard) use ($pdo) {
+                pcntl_fork() === 0 && exit;
+                pcntl_wait($status);
+                return [$status, $guard->isHeld(), $pdo->query("SHOW STATUS LIKE 'Ssl_cipher'")->fetchColumn(1) !== ''];
+            }));
+        });
+        self::assertSame([0, true, true], $parent->next());
+        self::assertStringNotContainsString('Warning', $parent->log());
     }
 
     /** @dataProvider servers */

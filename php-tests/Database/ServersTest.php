@@ -58,6 +58,17 @@ final class ServersTest extends DatabaseCase
         self::assertFalse(isFree($this->lock($pdo)));
     }
 
+    public function testLockTellsDatabasesApartThatDifferInCase()
+    {
+        [$pdo, $name] = [$this->on(MariaDb::class), 'test_case' . rand()];
+        $this->server->admin()->exec("CREATE DATABASE {$name}x; CREATE DATABASE {$name}X");
+        $pdo->exec("SET sql_mode = HIGH_NOT_PRECEDENCE; USE {$name}x");
+        isFree($this->lock($pdo));
+        $guard = $this->lock(new \PDO($this->server->url("{$name}X")))->acquire();
+        $pdo->exec("USE {$name}X");
+        self::assertFalse(isFree($this->lock($pdo)));
+    }
+
     public function testAllOrdersServersAndDatabasesAlikeHoweverTheyAreReached()
     {
         $this->on(MariaDb::class);
@@ -167,10 +178,13 @@ final class ServersTest extends DatabaseCase
         $this->server = new $class([$class === Postgres::class ? '--idle-session-timeout=1s' : '--wait-timeout=1']);
         $this->at = new Place('database', $this->server->url());
         $idler = $this->server->sessionOf($idle = new \PDO($this->at->url));
-        self::assertFalse($this->lock(new \PDO($this->at->url))->synchronized(function () use ($idler) {
-            until(fn () => !in_array($idler, $this->server->sessions()), 'the limit to work');
-            return usleep(300_000) ?? $this->isFree();
-        }));
+        $guard = $this->lock(new \PDO($this->at->url))->acquire();
+        ($pdo = new \PDO($this->at->url))->beginTransaction();
+        $ofTransaction = $this->lock($pdo, 'b')->acquire();
+        $pdo->rollBack();
+        until(fn () => !in_array($idler, $this->server->sessions()), 'the limit to work');
+        usleep(300_000);
+        self::assertFalse($this->isFree() || $this->isFree('b'));
     }
 
     /** @dataProvider servers */

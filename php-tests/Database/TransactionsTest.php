@@ -13,6 +13,7 @@ use function BatonTests\Support\hear;
 use function BatonTests\Support\isFree;
 use function BatonTests\Support\say;
 use function BatonTests\Support\thrown;
+use function BatonTests\Support\until;
 use function BatonTests\Support\waiting;
 
 final class TransactionsTest extends DatabaseCase
@@ -49,6 +50,23 @@ final class TransactionsTest extends DatabaseCase
         self::assertFalse($this->lock($pdo)->synchronized($pdo->inTransaction(...)) || $pdo->inTransaction());
     }
 
+    public function testVictimOfARowDeadlockCanStillRollBack()
+    {
+        [$pdo, $at] = [$this->on(MariaDb::class), $this->at];
+        [$one, $two] = [$this->table($pdo), $this->table($pdo)];
+        $pdo->beginTransaction();
+        $pdo->exec("UPDATE $one SET n = 2");
+        $rival = $this->spawn(function () use ($at, $one, $two) {
+            // InnoDB spares the transaction that has changed more.
+            $at->pdo()->exec("BEGIN; UPDATE $two SET n = 2; INSERT INTO $two VALUES (3), (4), (5)");
+            $at->pdo()->exec(say() ?? "UPDATE $one SET n = 3");
+        });
+        $rival->next();
+        $cross = fn () => $this->lock($pdo)->synchronized(fn () => $pdo->exec("UPDATE $two SET n = 3"));
+        self::assertThrows(\PDOException::class, 'Deadlock', $cross);
+        self::assertTrue($pdo->rollBack());
+    }
+
     public static function rollbacks()
     {
         return [['rollBack'], ['commit'], ['exec'], ['query'], ['execute'], ['to a savepoint']];
@@ -74,6 +92,17 @@ final class TransactionsTest extends DatabaseCase
         $locks = $this->server->column("SELECT pid FROM pg_locks WHERE locktype = 'advisory'");
         self::assertNotContains($this->server->sessionOf($pdo), $locks);
         self::assertSame($how === 'to a savepoint', $pdo->inTransaction());
+    }
+
+    public function testLockOfAFailedTransactionEndsWithAConnectionThatIsDropped()
+    {
+        $pdo = $this->on(Postgres::class);
+        thrown(fn () => $this->lock($pdo)->synchronized(fn () => $pdo->beginTransaction() && $pdo->exec('nonsense')));
+        self::assertFalse($this->isFree());
+        $weak = \WeakReference::create($pdo);
+        unset($pdo);
+        self::assertNull($weak->get());
+        until($this->isFree(...));
     }
 
     public static function levels()

@@ -127,10 +127,45 @@ final class WaitingTest extends DatabaseCase
         $read = fn () => asStranger(fn () => $this->lock(new \PDO($at->url))->shared()->acquire(0));
         $guards = array_map($read, range(1, 8));
         $ninth = $this->contender(fn () => $at->lock()->shared());
-        $this->awaitWaiters(1);
+        until(fn () => waiting($at->lock()));
         self::assertTrue($ninth->isSilent());
         $guards[3]->release();
         self::assertSame('in', $ninth->next());
+    }
+
+    public function testWriterHoldsBackLaterWideReaders()
+    {
+        [, $at] = [$this->on(Postgres::class), $this->at];
+        $first = $this->holder(fn () => $at->lock('a')->wide()->shared());
+        $writer = $this->contender(fn () => $at->lock('a:1'));
+        $this->awaitWaiters(1);
+        usleep(50_000);
+        self::assertTrue($this->contender(fn () => $at->lock('a')->wide()->shared())->isSilent(1.3));
+        self::release($first);
+        self::assertSame('in', $writer->next());
+    }
+
+    /** @dataProvider servers */
+    public function testReaderOfAnotherFiberStaysBehindAWaitingWriter($class)
+    {
+        [$reader, $at] = [$this->lock($this->on($class))->shared(), $this->at];
+        $guard = $reader->acquire();
+        self::assertTrue(isFree($reader));
+        $this->contender(fn () => $at->lock(), self::elsewhere());
+        $this->awaitWaiters(1);
+        self::assertTrue(until(fn () => !isFree($reader), 'readers to be held back', 5));
+    }
+
+    /** @dataProvider servers */
+    public function testHolderOnAnotherConnectionPassesTheWaiterThatItHoldsUp($class)
+    {
+        [, $at] = [$this->on($class), $this->at];
+        $brief = $this->spawn(fn () => $at->lock('b')->synchronized(fn () => say() ?? hear() && usleep(200_000)));
+        $brief->next();
+        $guard = $this->lock(fn () => new \PDO($at->url))->acquire();
+        $this->waiter($at->lock(), fn () => all($at->lock(), $at->lock('b')));
+        $brief->tell();
+        self::assertSame(1, $this->lock(fn () => new \PDO($at->url), 'b')->synchronized(fn () => 1, 10));
     }
 
     public function testWideReadersRunTogether()

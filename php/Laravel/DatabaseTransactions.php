@@ -21,6 +21,14 @@ use Illuminate\Database\Events\TransactionRolledBack;
 /** @internal Follows Laravel's transactions through its events. */
 final class DatabaseTransactions extends Transactions
 {
+    /** @var \WeakMap<Connection, true> */
+    private \WeakMap $guarded;
+
+    public function __construct()
+    {
+        $this->guarded = new \WeakMap();
+    }
+
     public function subscribe(Dispatcher $events): void
     {
         // By name, for Laravel 8 lacks it.
@@ -49,7 +57,27 @@ final class DatabaseTransactions extends Transactions
         if ($isCut || $connection->getRawPdo() === null) {
             $connection->reconnect();
         }
+        if (!isset($this->guarded[$connection])) {
+            $this->guarded[$connection] = true;
+            $this->guardReconnects($connection);
+        }
         return $connection->getPdo();
+    }
+
+    /** Laravel repeats a statement on a new connection, where it would run without the lock. */
+    private function guardReconnects(Connection $connection): void
+    {
+        /** @var (callable(Connection): mixed)|null $reconnect */
+        $reconnect = (new \ReflectionProperty($connection, 'reconnector'))->getValue($connection);
+        if ($reconnect === null) {
+            return;
+        }
+        $connection->setReconnector(function (Connection $it) use ($reconnect): mixed {
+            $pdo = $this->pdo($it);
+            return $pdo !== null && Monitor::hasLocks($pdo)
+                ? throw new LockLostException('The connection to the database was lost, and with it its locks.')
+                : $reconnect($it);
+        });
     }
 
     protected function connections(): array

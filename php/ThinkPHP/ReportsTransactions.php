@@ -4,6 +4,7 @@ declare(strict_types=1);
 
 namespace Baton\ThinkPHP;
 
+use Baton\Monitor;
 use Baton\Support\Snapshot;
 
 /** For a PDO connector: tells Baton when a transaction begins, reads and ends. Use it in a connector of your own. */
@@ -81,6 +82,13 @@ trait ReportsTransactions
             $this->reportEnd();
         }
         return $this;
+    }
+
+    /** The ORM would repeat the statement on a new connection, where it would run without the lock. */
+    protected function isBreak($e): bool
+    {
+        $pdo = $this->linkWrite ?? $this->linkID;
+        return parent::isBreak($e) && !($pdo && extension_loaded('baton') && Monitor::hasLocks($pdo));
     }
 
     /** In a property, since cursor() reads through a clone of the connector. */

@@ -14,7 +14,7 @@ use super::exceptions::OrThrow;
 use super::guard;
 use super::lock::{LOCK, PhpLock};
 use crate::caller::waiting_for;
-use crate::zend::{self, Call, Class, Flow, Parameter, list, pdo, string, value};
+use crate::zend::{self, Call, Class, Flow, Object, Parameter, list, pdo, string, value};
 use crate::{alerts, ini, method};
 
 static MONITOR: Class = Class::new("Baton\\Monitor");
@@ -26,6 +26,7 @@ const STATUS_FIELDS: [&str; 3] = ["name", "holders", "waiters"];
 const CLAIM_FIELDS: [&str; 10] =
     ["name", "mode", "wide", "permits", "host", "pid", "file", "line", "seconds", "lease"];
 const ALERT_FIELDS: [&str; 4] = ["kind", "name", "message", "seconds"];
+const CONNECTION: Parameter = Parameter::required("connection", DataType::object("PDO"));
 const LOCK_ARGUMENT: Parameter = Parameter::required("lock", DataType::object("Baton\\Lock"));
 
 pub fn register() {
@@ -46,9 +47,8 @@ pub fn register() {
             Parameter::required("checkpoint", DataType::Long),
         ], DataType::Array),
         method!("holds" => holds, [LOCK_ARGUMENT], DataType::Bool),
-        method!("isCut" => is_cut, [
-            Parameter::required("connection", DataType::object("PDO")),
-        ], DataType::Bool),
+        method!("isCut" => |call| value(pdo::is_cut(connection(call)?)), [CONNECTION], DataType::Bool),
+        method!("hasLocks" => has_locks, [CONNECTION], DataType::Bool),
         method!("supports" => supports, [
             LOCK_ARGUMENT, Parameter::required("feature", DataType::String),
         ], DataType::Bool),
@@ -102,9 +102,13 @@ fn holds(call: &Call) -> Flow<Zval> {
     pdo::let_go().and_then(|()| value(holds))
 }
 
-fn is_cut(call: &Call) -> Flow<Zval> {
+fn connection<'a>(call: &'a Call) -> Flow<&'a Zval> {
     let connection = call.argument(1).filter(|given| pdo::is_pdo(given));
-    value(pdo::is_cut(connection.ok_or_else(|| call.wrong_type(1, "of type PDO"))?))
+    connection.ok_or_else(|| call.wrong_type(1, "of type PDO"))
+}
+
+fn has_locks(call: &Call) -> Flow<Zval> {
+    value(Object::of(connection(call)?).is_some_and(|it| baton_sql::has_locks(it.id())))
 }
 
 fn supports(call: &Call) -> Flow<Zval> {

@@ -13,7 +13,7 @@ use std::sync::OnceLock;
 use ext_php_rs::types::{ZendObject, Zval};
 use ext_php_rs::zend::ClassEntry;
 
-use super::{Flow, protect, sys};
+use super::{Flow, Stop, pdo, protect, sys};
 
 /// Set once, so that methods can borrow it while they run PHP code.
 type Payload = OnceCell<Box<dyn Any>>;
@@ -120,6 +120,12 @@ unsafe extern "C" fn free(object: *mut ZendObject) {
     unsafe {
         object.byte_sub(OFFSET).cast::<Payload>().replace(OnceCell::new());
         sys::zend_object_std_dtor(object);
+    }
+    // A Guard may have released a lock just now.
+    if !sys::baton_is_cleaning_up() && sys::baton_can_call() && pdo::let_go() == Err(Stop::Bailout)
+    {
+        // SAFETY: this resumes a bailout that was caught, and no destructor is left to run here.
+        unsafe { ext_php_rs::zend::bailout() }
     }
 }
 

@@ -1,5 +1,7 @@
 //! A claim on a name, and how two claims relate.
 
+use std::collections::HashMap;
+
 use smallvec::SmallVec;
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -101,6 +103,30 @@ pub fn merge(mut claims: Vec<Claim>) -> Vec<Claim> {
         same
     });
     claims
+}
+
+/// A claim, for a back end that takes one name after another.
+pub struct Outermost<'a> {
+    pub name: &'a [u8],
+    pub mode: Mode,
+    pub wide: bool,
+}
+
+/// Leaves out the claims beneath a wide one. A wide reader above a writer becomes a writer, or two
+/// such requests would wait for each other.
+pub fn outermost(claims: &[Claim]) -> Vec<Outermost<'_>> {
+    let mut wide: HashMap<_, _> =
+        claims.iter().filter(|it| it.wide).map(|it| (&it.name[..], it.mode)).collect();
+    let mut kept = Vec::with_capacity(claims.len());
+    for claim in claims {
+        match ancestors(&claim.name).find(|above| wide.contains_key(above)) {
+            Some(above) if claim.mode != Mode::SHARED => drop(wide.insert(above, Mode::EXCLUSIVE)),
+            Some(_) => {}
+            None => kept.push(claim),
+        }
+    }
+    let mode = |claim: &Claim| *wide.get(&claim.name[..]).unwrap_or(&claim.mode);
+    kept.into_iter().map(|it| Outermost { name: &it.name, mode: mode(it), wide: it.wide }).collect()
 }
 
 #[cfg(test)]

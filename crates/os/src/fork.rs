@@ -14,15 +14,15 @@ use std::sync::{Mutex, MutexGuard, PoisonError, RwLock, RwLockWriteGuard};
 
 use nix::sys::signal::{SigSet, SigmaskHow};
 
-use super::{FileId, lent_socket, lock};
+use super::lent_socket::Lent;
+use super::lock;
 
 static GENERATION: AtomicU32 = AtomicU32::new(0);
 /// Opening or closing a file can hang, as on NFS. That must not keep a lock on Redis from being
 /// renewed, so sockets have a list of their own.
 static FILES: List = Mutex::new(BTreeSet::new());
 static SOCKETS: List = Mutex::new(BTreeSet::new());
-/// Every socket that has been a [`LentSocket`](super::LentSocket). Some may be closed by now.
-pub(super) static LENT: Mutex<Vec<(RawFd, FileId)>> = Mutex::new(Vec::new());
+pub(super) static LENT: Mutex<Lent> = Mutex::new(Lent::new());
 
 /// Whether the process is ending. Threads have it locked for reading while they are in a library.
 static IS_ENDING: RwLock<bool> = RwLock::new(false);
@@ -30,8 +30,8 @@ static IS_ENDING: RwLock<bool> = RwLock::new(false);
 /// The standard locks are only futex words, so the child can unlock its own copies.
 type List = Mutex<BTreeSet<RawFd>>;
 type Descriptors = MutexGuard<'static, BTreeSet<RawFd>>;
-type Lent = MutexGuard<'static, Vec<(RawFd, FileId)>>;
-type Forking = ([Descriptors; 2], Lent, RwLockWriteGuard<'static, bool>, Blocked);
+type Forking =
+    ([Descriptors; 2], MutexGuard<'static, Lent>, RwLockWriteGuard<'static, bool>, Blocked);
 
 /// Keeps signals back until it is dropped. A handler that ran within a fork would find `malloc` locked,
 /// or take the child for its parent.
@@ -120,7 +120,7 @@ extern "C" fn in_child() {
             // generation, and will neither lend it nor close it again.
             unsafe { rustix::io::close(descriptor) };
         }
-        forking.1.drain(..).for_each(|(descriptor, id)| lent_socket::replace(descriptor, id));
+        forking.1.replace_all();
     }
 }
 

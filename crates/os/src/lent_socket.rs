@@ -5,7 +5,7 @@
 //! place, and a program that is executed gets none.
 
 use std::io;
-use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
+use std::os::fd::{BorrowedFd, IntoRawFd, RawFd};
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, poll};
@@ -30,17 +30,46 @@ fn if_open<T>(descriptor: RawFd, id: FileId, work: impl FnOnce(BorrowedFd) -> T)
     fstat(socket).is_ok_and(|stat| id == stat.into()).then(|| work(socket))
 }
 
-/// Puts a socket in its place whose peer has gone, which frameworks take for a lost connection.
-/// It only makes system calls.
-pub(super) fn replace(descriptor: RawFd, id: FileId) {
-    if_open(descriptor, id, |_| {
+/// A socket that swallows what is written and is at its end, which clients and frameworks take for a
+/// lost connection. One that refused writes would make TLS spin or warn. Its peer stays open for good.
+fn dead_socket(known: &mut Option<(RawFd, FileId)>) -> Option<RawFd> {
+    if known.is_none_or(|(descriptor, id)| if_open(descriptor, id, |_| ()).is_none()) {
         let (family, kind) = (AddressFamily::UNIX, SocketType::STREAM);
-        if let Ok((dead, _peer)) = rustix::net::socketpair(family, kind, SocketFlags::CLOEXEC, None)
-        {
-            // SAFETY: both are open, and the owner of `descriptor` goes on owning an open file.
-            unsafe { libc::dup3(dead.as_raw_fd(), descriptor, libc::O_CLOEXEC) };
+        let (dead, peer) =
+            rustix::net::socketpair(family, kind, SocketFlags::CLOEXEC, None).ok()?;
+        rustix::net::shutdown(&peer, Shutdown::Write).ok()?;
+        let id = fstat(&dead).ok()?.into();
+        *known = Some((dead.into_raw_fd(), id));
+        std::mem::forget(peer);
+    }
+    known.map(|(descriptor, _)| descriptor)
+}
+
+/// The sockets that have been claimed, of which some may be closed by now.
+pub(super) struct Lent {
+    sockets: Vec<(RawFd, FileId)>,
+    dead: Option<(RawFd, FileId)>,
+}
+
+impl Lent {
+    pub const fn new() -> Self {
+        Self { sockets: Vec::new(), dead: None }
+    }
+
+    /// For a child. It only makes system calls.
+    pub fn replace_all(&mut self) {
+        while let Some((descriptor, id)) = self.sockets.pop() {
+            self.replace(descriptor, id);
         }
-    });
+    }
+
+    fn replace(&mut self, descriptor: RawFd, id: FileId) {
+        if_open(descriptor, id, |_| {
+            // SAFETY: both are open, and the owner of `descriptor` goes on owning an open file.
+            dead_socket(&mut self.dead)
+                .map(|dead| unsafe { libc::dup3(dead, descriptor, libc::O_CLOEXEC) })
+        });
+    }
 }
 
 fn has_events(descriptor: RawFd, events: PollFlags, limit: Duration) -> bool {
@@ -63,13 +92,13 @@ impl LentSocket {
         let id = fstat(socket)?.into();
         watch_forks();
         let mut lent = lock(&LENT);
-        if !lent.contains(&(descriptor, id)) {
+        if !lent.sockets.contains(&(descriptor, id)) {
             if fcntl_lock(socket, FlockOperation::NonBlockingLockExclusive) == Err(Errno::AGAIN) {
                 return Ok(None);
             }
             fcntl_setfd(socket, FdFlags::CLOEXEC)?;
-            lent.retain(|&(other, id)| if_open(other, id, |_| ()).is_some());
-            lent.push((descriptor, id));
+            lent.sockets.retain(|&(other, id)| if_open(other, id, |_| ()).is_some());
+            lent.sockets.push((descriptor, id));
         }
         Ok(Some(Self { descriptor, id, generation: generation() }))
     }
@@ -101,7 +130,7 @@ impl LentSocket {
         if !self.is_inherited() {
             if_open(self.descriptor, self.id, |it| rustix::net::shutdown(it, Shutdown::Both));
             // With unread input, only closing it stops a server that is sending.
-            replace(self.descriptor, self.id);
+            lock(&LENT).replace(self.descriptor, self.id);
         }
     }
 }

@@ -32,6 +32,9 @@ pub struct Failure {
 }
 
 pub trait Connection {
+    /// What the application knows it by.
+    fn id(&self) -> usize;
+
     fn engine(&self) -> Engine;
 
     fn state(&self) -> State;
@@ -45,6 +48,9 @@ pub trait Connection {
 
     /// From now on, calls [`crate::settle`] whenever the application has used the connection.
     fn report_use(&self);
+
+    /// At first it does. Otherwise it closes once the application has let go of it.
+    fn keep_open(&self, keeps: bool);
 
     /// Whether the application had it when it was handed over, and has let go of it since.
     fn is_abandoned(&self) -> bool;

@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use contract::claim::Claim;
-use contract::error::Result;
+use contract::error::{Error, Result, fail};
 
 use crate::connection::{Engine, Failure, Row};
 use crate::mysql::MySql;
@@ -81,8 +81,13 @@ pub trait Dialect {
         join: &mut dyn FnMut(Key) -> bool,
     ) -> Result<Vec<Step>>;
 
-    /// What to hold while waiting long for `key`, so that later readers stay behind.
+    /// What to hold while waiting long for `key`, so that those who share it and come later stay behind.
     fn turnstile(&self, _key: Key) -> Option<Key> {
+        None
+    }
+
+    /// What to run in place of taking a `key` that the session has for another owner.
+    fn join(&self, _key: Key) -> Option<Step> {
         None
     }
 
@@ -121,19 +126,23 @@ impl Engine {
 /// The only row of an answer.
 pub fn row<const COLUMNS: usize>(mut rows: Vec<Row>) -> Result<[String; COLUMNS]> {
     let row = rows.pop().and_then(|row| row.try_into().ok());
-    row.ok_or_else(|| contract::fail!(Unavailable, "the database gave an unexpected answer"))
+    row.ok_or_else(unexpected)
 }
 
-pub fn refuse_proxy(remedy: &str) -> contract::error::Error {
-    contract::fail!(
+pub fn unexpected() -> Error {
+    fail!(Unavailable, "the database gave an unexpected answer")
+}
+
+pub fn refuse_proxy(remedy: &str) -> Error {
+    fail!(
         Refused,
         "the connection goes through a pooler or a proxy, which may lend one session to several \
          clients. Connect to the server directly. If each client keeps its session, {remedy}"
     )
 }
 
-pub fn refuse_replica(what: &str) -> contract::error::Error {
-    contract::fail!(
+pub fn refuse_replica(what: &str) -> Error {
+    fail!(
         Refused,
         "the database is {what}, whose locks no other server sees. Lock on the only primary, or \
          use a RedisMutex"

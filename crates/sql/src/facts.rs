@@ -50,7 +50,7 @@ pub fn learn(session: &Session, dsn: u64) -> Result<Rc<Facts>> {
 }
 
 /// A holder that is busy elsewhere sends nothing, and must not be cut off for that.
-pub fn lift_idle_limit(session: &Session, facts: &Facts) {
+pub fn lift_idle_limit(session: &Rc<Session>, facts: &Facts) {
     let is_in_reach = |limit| limit < AMPLE_IDLE_LIMIT || session.connection().is_long_lived();
     let id = (session.socket.id(), session.number);
     if facts.idle_limit.is_some_and(is_in_reach) && !LIFTED.with_borrow(|it| it.contains(&id)) {
@@ -62,6 +62,8 @@ pub fn lift_idle_limit(session: &Session, facts: &Facts) {
                 lifted.truncate(REMEMBERED_SOCKETS - 1);
                 lifted.push_front(id);
             });
+        } else if facts.idle_limit != Some(Duration::MAX) {
+            session.send_when_idle(session.dialect().lift_idle_limit());
         }
     }
 }

@@ -21,7 +21,7 @@ use contract::claim::Claim;
 use contract::error::{Result, fail};
 use contract::party::{Holder, Obstacle};
 use contract::settings::Settings;
-pub use session::{end_request, settle};
+pub use session::{end_request, has_locks, settle};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use self::dialect::{Facts, row};

@@ -16,8 +16,8 @@ use crate::dialect::{Ask, Cause, Dialect, Facts, Key, Step, refuse_proxy, refuse
 /// Every writer looks at each. The number is part of the format.
 const SLOTS: u8 = 8;
 const DIGITS: &str = "0123456789";
-/// A reader that finds all slots taken can wait for only one, so it soon looks at the others again.
-const SLOT_WAIT: Duration = Duration::from_millis(10);
+/// A reader that finds all slots taken cannot wait for them all, so it pauses. This is false.
+const PAUSE: &str = "SLEEP(0.01)=2";
 
 pub struct MySql;
 
@@ -33,7 +33,11 @@ impl Names {
         [&self.0, "'"].concat()
     }
 
+    /// The one after the last is the main lock.
     fn slot(&self, number: u8) -> String {
+        if number == SLOTS {
+            return self.main();
+        }
         [&self.0, ":", &DIGITS[number.into()..][..1], "'"].concat()
     }
 
@@ -76,7 +80,7 @@ impl Names {
             Step::Take(_) => format!(
                 "IF({},IF({},{release},{release}=2),0)",
                 get(self.main(), wait),
-                take_slot(&get(self.slot(fastrand::u8(..SLOTS)), wait.min(SLOT_WAIT))),
+                take_slot(PAUSE),
                 release = self.release(false)
             ),
             Step::Drop(key) => self.release(key.is_shared),
@@ -103,7 +107,7 @@ impl Dialect for MySql {
         };
         let is_hex = database.bytes().all(|byte| byte.is_ascii_hexdigit());
         let other_database = match is_hex && !database.is_empty() {
-            true => format!("NOT DATABASE()<=>x'{database}'"),
+            true => format!("NOT(CAST(DATABASE() AS BINARY)<=>x'{database}')"),
             false => "DATABASE() IS NOT NULL".into(),
         };
         let id = id.parse::<u64>().unwrap_or(0);
@@ -175,6 +179,11 @@ impl Dialect for MySql {
         Ok(steps)
     }
 
+    /// It must still stay behind a waiting writer.
+    fn join(&self, key: Key) -> Option<Step> {
+        key.is_shared.then_some(Step::Drain(key, SLOTS))
+    }
+
     /// A reader has the main lock for a moment, and a writer each slot.
     fn leftovers(&self, step: Step) -> Vec<Key> {
         [false, true].map(|is_shared| Key { is_shared, ..step.key() }).into()
@@ -226,7 +235,11 @@ impl Dialect for MySql {
         }
         let [session] = row(ask(&format!("SELECT COALESCE({users}NULL) n"))?)?;
         if session.is_empty() {
-            return Ok(None);
+            // All that can stop a reader then is that the slots are taken.
+            let has_reader = steps.iter().any(|step| step.key().is_shared);
+            return Ok(
+                has_reader.then(|| format!("up to {SLOTS} readers, the most on this server"))
+            );
         }
         // It lists the sessions of other users only for one with PROCESS.
         let sessions = ask("SHOW PROCESSLIST").unwrap_or_default();

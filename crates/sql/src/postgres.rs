@@ -7,6 +7,7 @@
 //! |---|---|---|---|
 //! | Turnstile | Readers go through. A writer that waits long holds it. | | |
 //! | Name | Hold it, in their mode | | Holds it, in its mode |
+//! | Writers' turnstile | | A writer that waits long holds it | Goes through |
 //! | Writers' door | | Writers go through, alone | Holds it, shared |
 //! | Writers | | Writers hold it, shared | Waits until it is free |
 //! | Readers' door | | Readers go through, together | Holds it, if it writes |
@@ -16,14 +17,14 @@ use std::collections::BTreeMap;
 use std::fmt::Write;
 use std::time::Duration;
 
-use contract::claim::{Claim, Mode, ancestors, is_beneath};
+use contract::claim::{Claim, Mode, ancestors, outermost};
 use contract::error::{Result, escape, fail};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::connection::Failure;
 use crate::dialect::{Ask, Cause, Dialect, Facts, Key, Step, refuse_proxy, refuse_replica, row};
 
-/// The low bits of a key, in the order in which a plan takes them.
+/// The low bits of a key. A plan takes them in this order, but a turnstile just before its key.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Role {
     Turnstile,
@@ -32,12 +33,14 @@ enum Role {
     Writers,
     ReadersDoor,
     Readers,
+    WritersTurnstile,
 }
 
 const ROLE_BITS: u64 = 7;
 const ADVISORY_LOCKS: &str = "pg_locks WHERE locktype='advisory' AND granted AND objsubid=1";
 /// How `pg_locks` shows a key and its mode.
-const AS_LISTED: &str = "(classid::int8<<32|objid::int8,mode='ShareLock')";
+const AS_LISTED: &str =
+    "(classid::int8<<32|objid::int8)*(CASE mode WHEN 'ShareLock' THEN -1 ELSE 1 END)";
 
 pub struct Postgres;
 
@@ -56,21 +59,9 @@ fn call(function: &str, key: Key) -> String {
 }
 
 fn as_listed(keys: impl Iterator<Item = Key>) -> String {
-    keys.map(|key| format!("({},{})", key.hash, key.is_shared)).collect::<Vec<_>>().join(",")
-}
-
-/// Without what a wide claim covers. A wide reader with a writer beneath it would wait for that
-/// writer in another such request, and so becomes a writer.
-fn simplify(claims: &[Claim]) -> Vec<(&[u8], bool, bool)> {
-    let wide: Vec<_> = claims.iter().filter(|claim| claim.wide).collect();
-    let is_reader = |claim: &Claim| claim.mode == Mode::SHARED;
-    let outermost = claims
-        .iter()
-        .filter(|claim| !wide.iter().any(|above| is_beneath(&claim.name, &above.name)));
-    let has_writer = |above: &Claim| {
-        above.wide && claims.iter().any(|it| !is_reader(it) && is_beneath(&it.name, &above.name))
-    };
-    outermost.map(|it| (&it.name[..], is_reader(it) && !has_writer(it), it.wide)).collect()
+    keys.map(|key| format!("{}{}", if key.is_shared { "-" } else { "" }, key.hash))
+        .collect::<Vec<_>>()
+        .join(",")
 }
 
 impl Dialect for Postgres {
@@ -85,7 +76,7 @@ impl Dialect for Postgres {
             return Err(fail!(Refused, "the database only imitates PostgreSQL. Use a RedisMutex"));
         }
         if peer.parse() != Ok(session) && !["on", "true", "1"].contains(&pooling.as_str()) {
-            return Err(refuse_proxy("set baton.session_pooling = on for the database"));
+            return Err(refuse_proxy("run SET baton.session_pooling = on on connecting"));
         }
         if is_standby != "f" {
             return Err(refuse_replica("a standby"));
@@ -96,7 +87,12 @@ impl Dialect for Postgres {
             mismatch: "pg_is_in_recovery()".into(),
             // A primary becomes a standby only by a restart.
             demoted: "false".into(),
-            idle_limit: (!["", "0"].contains(&idle_limit.as_str())).then_some(Duration::ZERO),
+            // A long-lived process lifts it in any case, as it may be set later.
+            idle_limit: (!idle_limit.is_empty()).then_some(if idle_limit == "0" {
+                Duration::MAX
+            } else {
+                Duration::ZERO
+            }),
             has_whole_timeouts: false,
         })
     }
@@ -113,7 +109,8 @@ impl Dialect for Postgres {
     ) -> Result<Vec<Step>> {
         let mut stages = BTreeMap::<(&[u8], Role), Vec<Step>>::new();
         let through = |door, behind| vec![Step::Take(door), Step::Take(behind), Step::Drop(door)];
-        for (name, is_reader, is_wide) in simplify(claims) {
+        for claim in &outermost(claims) {
+            let (name, is_reader, is_wide) = (claim.name, claim.mode == Mode::SHARED, claim.wide);
             let (door, inside) = match is_reader {
                 true => (Role::ReadersDoor, Role::Readers),
                 false => (Role::WritersDoor, Role::Writers),
@@ -130,23 +127,25 @@ impl Dialect for Postgres {
                 false => vec![Step::Take(own)],
             };
             stages.insert((name, Role::Name), steps);
-            let mut shut = |door, is_shared, inside| {
-                let drain = Step::Drain(key(name, inside, false), 0);
-                stages.insert((name, door), vec![Step::Take(key(name, door, is_shared)), drain]);
-            };
+            let drain = |inside| Step::Drain(key(name, inside, false), 0);
             if is_wide {
-                shut(Role::WritersDoor, true, Role::Writers);
+                let turnstile = key(name, Role::WritersTurnstile, true);
+                let mut steps = through(turnstile, key(name, Role::WritersDoor, true));
+                steps.push(drain(Role::Writers));
+                stages.insert((name, Role::WritersDoor), steps);
             }
             if is_wide && !is_reader {
-                shut(Role::ReadersDoor, false, Role::Readers);
+                let shut = Step::Take(key(name, Role::ReadersDoor, false));
+                stages.insert((name, Role::ReadersDoor), vec![shut, drain(Role::Readers)]);
             }
         }
         Ok(stages.into_values().flatten().collect())
     }
 
     fn turnstile(&self, key: Key) -> Option<Key> {
-        let turnstile = Key { hash: key.hash & !ROLE_BITS | Role::Turnstile as u64, ..key };
-        (has_role(key, Role::Name) && !key.is_shared).then_some(turnstile)
+        let pairs = [(Role::Name, Role::Turnstile), (Role::WritersDoor, Role::WritersTurnstile)];
+        let (_, role) = pairs.into_iter().find(|&(of, _)| has_role(key, of) && !key.is_shared)?;
+        Some(Key { hash: key.hash & !ROLE_BITS | role as u64, ..key })
     }
 
     fn can_collide(&self, step: Step) -> bool {
@@ -211,7 +210,7 @@ impl Dialect for Postgres {
             "SELECT pid,usename,coalesce(host(client_addr),CASE WHEN client_port<0 THEN 'localhost' END) \
              FROM (SELECT pid FROM {ADVISORY_LOCKS} AND {AS_LISTED} IN({}) AND database=\
              (SELECT oid FROM pg_database WHERE datname=current_database()) \
-             ORDER BY objid::int8&{ROLE_BITS}=0 LIMIT 1) held LEFT JOIN pg_stat_activity USING(pid)",
+             ORDER BY objid::int8&{ROLE_BITS} IN(0,6) LIMIT 1) held LEFT JOIN pg_stat_activity USING(pid)",
             as_listed(conflicts)
         ))?;
         Ok(holders.pop().and_then(|row| <[String; 3]>::try_from(row).ok()).map(

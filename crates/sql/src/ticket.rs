@@ -9,7 +9,7 @@ use contract::claim::Claim;
 use contract::error::{Kind, Result, fail};
 
 use crate::connection::{Engine, State};
-use crate::dialect::{Facts, Key, Step, row};
+use crate::dialect::{Facts, Key, Step, row, unexpected};
 use crate::session::{BATCH, Session};
 use crate::{Database, facts};
 
@@ -22,6 +22,10 @@ const LONG_WAIT: Duration = Duration::from_millis(10);
 /// How often it looks while it waits for another owner of its own session.
 const SIBLING_POLL: Duration = Duration::from_millis(1);
 const COLLISIONS: usize = 50;
+/// A key that is to be dropped is among the last so many that were taken.
+const DOOR_DEPTH: usize = 3;
+/// One check reads all of PostgreSQL's locks.
+const KEYS_PER_CHECK: usize = 4096;
 
 pub struct Ticket {
     database: Rc<Database>,
@@ -139,17 +143,19 @@ impl Ticket {
     fn send(&mut self, batch: &[Step], wait: Duration, facts: &Facts) -> Result<Option<usize>> {
         let session = Rc::clone(self.session());
         // The server has no part in a step on a key that another request of the session has.
-        let is_for_server = |&(_, step): &(usize, Step)| match step {
-            Step::Take(key) => session.count(key) == 0,
-            Step::Drop(key) => session.count(key) == usize::from(self.keys.contains(&key)),
-            Step::Drain(..) => true,
+        let is_own = |key| self.keys.iter().rev().take(DOOR_DEPTH).any(|&it| it == key);
+        let for_server = |step| match step {
+            Step::Take(key) if session.count(key) > 0 => session.dialect().join(key),
+            Step::Drop(key) if session.count(key) > usize::from(is_own(key)) => None,
+            _ => Some(step),
         };
         let (places, steps): (Vec<_>, Vec<_>) =
-            batch.iter().copied().enumerate().filter(is_for_server).unzip();
+            batch.iter().enumerate().filter_map(|(at, &it)| Some((at, for_server(it)?))).unzip();
         let answer = session.run(&session.dialect().attempt(&steps, wait, facts), wait);
-        match answer.and_then(row) {
-            Ok([done]) => {
-                Ok(done.parse().ok().map(|it: usize| *places.get(it).unwrap_or(&batch.len())))
+        let parse = |[done]: [String; 1]| done.parse::<isize>().map_err(|_| unexpected());
+        match answer.and_then(row).and_then(parse) {
+            Ok(done) => {
+                Ok(usize::try_from(done).ok().map(|it| *places.get(it).unwrap_or(&batch.len())))
             }
             // A refusal comes before anything is sent. Otherwise any of the steps may have run.
             Err(error) if error.kind() == Kind::Refused => Err(error),
@@ -179,7 +185,7 @@ impl Ticket {
     }
 
     fn check_application(&self) -> Result<()> {
-        if self.session().connection().is_abandoned() {
+        if self.session().is_abandoned() {
             return Err(fail!(Lost, "the application has replaced or closed its connection"));
         }
         Ok(())
@@ -213,7 +219,11 @@ impl backend::Ticket for Ticket {
         // A cycle has a member with keys that were not taken for the claim at which it waits.
         let holds_more = self.claims.len() > 1 || self.session().has_more_than(&self.keys);
         let can_deadlock = holds_more || self.session().state() == State::InTransaction;
-        Some(if is_postgres && can_deadlock { SLICE_WITH_SEARCH } else { SLICE })
+        Some(match self.facts.as_ref().is_some_and(|facts| facts.has_whole_timeouts) {
+            true => Duration::from_secs(1),
+            false if is_postgres && can_deadlock => SLICE_WITH_SEARCH,
+            false => SLICE,
+        })
     }
 
     fn last_look(&mut self) -> Result<bool> {
@@ -227,8 +237,8 @@ impl backend::Ticket for Ticket {
         let Some(facts) = self.facts.as_ref().filter(|_| ask && session.is_ready()) else {
             return Ok(());
         };
-        let mut batches = self.keys.chunks(BATCH);
-        batches.try_for_each(|it| session.confirm(vec![session.dialect().has(it)], &facts.demoted))
+        let mut batches = self.keys.chunks(KEYS_PER_CHECK);
+        batches.try_for_each(|it| session.confirm(&session.dialect().has(it), &facts.demoted))
     }
 
     fn fence(&mut self) -> Result<u64> {

@@ -73,6 +73,25 @@ trait DatabaseDriver
     }
 
     /** @dataProvider databases */
+    public function testFrameworkDoesNotReconnectAndWriteUnderALostLock($kind, $server)
+    {
+        [$app, $dsn] = $this->shopOn($kind, ['driver' => 'database']);
+        $app->configure('database', ['connections' => ['server' => ['break_reconnect' => true]]]);
+        [$baton, $class] = [static::FACADE, $app::class];
+        $id = $kind === 'mysql' ? 'SELECT CONNECTION_ID()' : 'SELECT pg_backend_pid()';
+        $worker = $app->start(function () use ($baton, $class, $id) {
+            say(get_class(thrown(fn () => $baton::lock('a')->synchronized(function () use ($class, $id) {
+                say($class::sql($id)) ?? hear();
+                $sell = fn () => $class::sql('UPDATE goods SET stock = 0');
+                array_map(thrown(...), [$sell, $sell, fn () => app('db')->transaction($sell)]);
+            }))));
+            return $class::sql('SELECT stock FROM goods');
+        });
+        $server::shared()->kill($worker->next());
+        self::assertEquals([LockLostException::class, 10], [$worker->tell()->next(), $worker->next()]);
+    }
+
+    /** @dataProvider databases */
     public function testLockIsOnTheChosenConnectionWithItsTransactionAndFreeAfterAFailure($kind)
     {
         [$app] = $this->shopOn($kind, ['driver' => 'database', 'connection' => 'server']);

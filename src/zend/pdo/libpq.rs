@@ -65,13 +65,13 @@ pub struct Client(Handle, &'static Library);
 
 impl Client {
     /// # Safety
-    /// `client` is null or a `PGconn`, which lasts as long as the result. libpq takes both.
+    /// `client` is null or a `PGconn`, which lasts as long as the result.
     pub unsafe fn new(client: Handle) -> Option<Self> {
         static LIBRARY: OnceLock<Library> = OnceLock::new();
         // Not `get_or_init(find)`, on which a child that is forked meanwhile would wait for ever.
         let library =
             LIBRARY.get().or_else(|| find().map(|found| LIBRARY.get_or_init(|| found)))?;
-        Some(Self(client, library))
+        (!client.is_null()).then_some(Self(client, library))
     }
 
     pub fn state(&self) -> State {

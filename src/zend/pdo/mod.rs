@@ -15,7 +15,7 @@ use baton_core::{Error, Kind, Result, quote};
 use baton_sql::{Connection, Dsn, Engine, Failure, Row, State};
 use ext_php_rs::types::{ZendObject, Zval};
 
-use super::{Flow, Object, aside, is_true, sys};
+use super::{Flow, Object, Stop, aside, is_true, sys};
 
 #[repr(C)]
 struct Described {
@@ -23,13 +23,13 @@ struct Described {
     dsn: *const c_char,
     user: *const c_char,
     client: *mut c_void,
-    is_persistent: bool,
+    has_other_objects: bool,
 }
 
 unsafe extern "C" {
     fn baton_is_pdo(object: *const ZendObject) -> bool;
+    safe fn baton_is_object_at(object: *const ZendObject, handle: u32) -> bool;
     fn baton_pdo_describe(object: *mut ZendObject, found: *mut Described) -> bool;
-    fn baton_pdo_has_mysqlnd(object: *mut ZendObject) -> bool;
     fn baton_pdo_watch(object: *mut ZendObject, callback: extern "C" fn());
 }
 
@@ -49,18 +49,21 @@ pub fn end_request() {
 pub fn let_go() -> Flow {
     // Before 8.4, freeing any object of a persistent connection rolls back its transaction.
     let would_roll_back = |value: &Zval| {
-        let is_last = references(value) == 1 && described(value).is_some_and(|it| it.is_persistent);
+        let is_last =
+            references(value) == 1 && described(value).is_some_and(|it| it.has_other_objects);
         is_last
             && Client::of(value)
                 .is_ok_and(|it| matches!(it.state(), State::InTransaction | State::Failed))
     };
-    DROPPED.take().into_iter().try_for_each(|value| {
-        if would_roll_back(&value) {
+    let mut outcome = Ok(());
+    for value in DROPPED.take() {
+        if outcome == Err(Stop::Bailout) || would_roll_back(&value) {
             DROPPED.with_borrow_mut(|dropped| dropped.push(value));
-            return Ok(());
+        } else {
+            outcome = aside(|| is_true(ManuallyDrop::into_inner(value)).map(drop)).and(outcome);
         }
-        aside(|| is_true(ManuallyDrop::into_inner(value)).map(drop))
-    })
+    }
+    outcome
 }
 
 pub fn is_pdo(value: &Zval) -> bool {
@@ -106,15 +109,11 @@ impl Client {
         let found = described(value).ok_or_else(|| {
             refuse("its constructor has not connected it. If it wraps another PDO, pass that one")
         })?;
-        let object = Object::of(value).map_or(std::ptr::null_mut(), Object::as_ptr);
-        // SAFETY: the object is a connected PDO, its driver's name is a C string, and `client` is that
+        // SAFETY: the driver's name is a C string, and `client` is null or that
         // driver's connection, which stays until PHP code runs.
         let client = unsafe {
             match CStr::from_ptr(found.driver).to_bytes() {
-                b"mysql" if baton_pdo_has_mysqlnd(object) => {
-                    mysqlnd::Client::new(found.client).map(Self::MySql)
-                }
-                b"mysql" => None,
+                b"mysql" => mysqlnd::Client::new(found.client).map(Self::MySql),
                 b"pgsql" => libpq::Client::new(found.client).map(Self::Postgres),
                 other => {
                     return Err(refuse(&format!(
@@ -159,6 +158,8 @@ pub struct Pdo {
     engine: Engine,
     pub dsn: Dsn,
     was_shared: bool,
+    /// The object's handle, while `value` is no counted reference.
+    weak: Cell<Option<u32>>,
 }
 
 impl Pdo {
@@ -166,14 +167,23 @@ impl Pdo {
     pub fn new(value: Zval, is_lent: bool) -> Result<Self> {
         let (was_shared, known) = (is_lent && references(&value) > 1, describe(&value));
         let (value, request) = (ManuallyDrop::new(value), REQUEST.get());
-        let mut pdo =
-            Self { value, request, engine: Engine::MySql, dsn: Dsn::default(), was_shared };
+        let mut pdo = Self {
+            value,
+            request,
+            engine: Engine::MySql,
+            dsn: Dsn::default(),
+            was_shared,
+            weak: Cell::new(None),
+        };
         (pdo.engine, pdo.dsn) = known?;
         Ok(pdo)
     }
 
     fn value(&self) -> Option<&Zval> {
-        (self.request == REQUEST.get() && sys::baton_can_call()).then_some(&self.value)
+        let object = Object::of(&self.value)?.as_ptr();
+        let is_there = || self.weak.get().is_none_or(|handle| baton_is_object_at(object, handle));
+        (self.request == REQUEST.get() && sys::baton_can_call() && is_there())
+            .then_some(&self.value)
     }
 
     fn client(&self) -> Option<Client> {
@@ -183,11 +193,7 @@ impl Pdo {
 
 impl Drop for Pdo {
     fn drop(&mut self) {
-        // A thread that is ending may have dropped the list already.
-        if REQUEST.get() == self.request {
-            let value = std::mem::take(&mut self.value);
-            let _ = DROPPED.try_with(|dropped| dropped.borrow_mut().push(value));
-        }
+        self.keep_open(false);
     }
 }
 
@@ -196,6 +202,10 @@ extern "C" fn after_use() {
 }
 
 impl Connection for Pdo {
+    fn id(&self) -> usize {
+        self.value().and_then(Object::of).map_or(0, Object::id)
+    }
+
     fn engine(&self) -> Engine {
         self.engine
     }
@@ -222,10 +232,27 @@ impl Connection for Pdo {
         }
     }
 
+    fn keep_open(&self, keeps: bool) {
+        let Some(value) = self.value().filter(|_| keeps == self.weak.get().is_some()) else {
+            return;
+        };
+        if keeps {
+            std::mem::forget(value.shallow_clone());
+            self.weak.set(None);
+        } else {
+            // SAFETY: the object is live. The reference moves to the copy, and `weak` records that.
+            let (handle, moved) =
+                unsafe { ((*value.value.obj).handle, std::ptr::read(&self.value)) };
+            self.weak.set(Some(handle));
+            // A thread that is ending may have dropped the list already.
+            let _ = DROPPED.try_with(|dropped| dropped.borrow_mut().push(moved));
+        }
+    }
+
     /// At the end of a request, a framework may close its connections before the last Guard goes.
     fn is_abandoned(&self) -> bool {
         let is_alone = self.value().is_some_and(|value| references(value) == 1);
-        self.was_shared && is_alone && !sys::baton_is_request_ending()
+        self.was_shared && is_alone && self.weak.get().is_none() && !sys::baton_is_request_ending()
     }
 
     fn is_long_lived(&self) -> bool {

@@ -69,7 +69,8 @@ static bool query(MYSQLND *client, const char *sql, size_t length, const baton_m
 }
 
 /* No PHP code may run here, and a release must work at the memory limit. So mysqlnd's warnings go nowhere,
- * and there is room to allocate. What lastInsertId() reads stays as it was. */
+ * and there is room to allocate. What lastInsertId() and inTransaction() read stays as it was: after a
+ * deadlock the application still calls rollBack(), which throws once PDO knows that the transaction is over. */
 void baton_mysql_query(MYSQLND *client, const char *sql, size_t length, const baton_mysql_reader *reader)
 {
 	const size_t room = 4 << 20, limit = PG(memory_limit);
@@ -77,6 +78,7 @@ void baton_mysql_query(MYSQLND *client, const char *sql, size_t length, const ba
 	const int reporting = EG(error_reporting), handled = EG(user_error_handler_error_reporting);
 	MYSQLND_CONN_DATA *connection = client->data;
 	const uint64_t inserted = connection->upsert_status->last_insert_id;
+	const unsigned in_transaction = connection->upsert_status->server_status & SERVER_STATUS_IN_TRANS;
 	EG(error_reporting) = EG(user_error_handler_error_reporting) = 0;
 	if (is_tight) {
 		zend_set_memory_limit(zend_memory_usage(true) + room);
@@ -93,6 +95,7 @@ void baton_mysql_query(MYSQLND *client, const char *sql, size_t length, const ba
 		zend_set_memory_limit(limit);
 	}
 	connection->upsert_status->last_insert_id = inserted;
+	connection->upsert_status->server_status |= in_transaction;
 	EG(error_reporting) = reporting;
 	EG(user_error_handler_error_reporting) = handled;
 }

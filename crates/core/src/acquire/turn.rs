@@ -73,7 +73,8 @@ impl<C: Caller> Acquisition<'_, C> {
                 .filter(|_| may_wait)
                 .map_or(Ok(false), |claim| Err(queue_full(&claim)));
         }
-        let may_be_awaited = part.place.backend().is_some_and(|it| it.may_be_awaited());
+        let may_be_awaited =
+            is_nested || part.place.backend().is_some_and(|it| it.may_be_awaited());
         let patience = if may_be_awaited { LONGEST_UNSEEN } else { Duration::MAX };
         let end = Deadline::after(self.deadline().left().min(patience));
         Ok((self.await_turn(turns, turn, end, &mut queued)? || !self.deadline().has_passed())

@@ -3,6 +3,8 @@
 //! A server lets a session take its own lock again, so two Fibers on one connection would both get
 //! in. The session therefore takes each key once, and counts its owners here.
 
+mod release;
+
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::rc::{Rc, Weak};
@@ -12,6 +14,7 @@ use contract::error::{Error, Kind, Result, escape, fail};
 use contract::time::{Deadline, show};
 use os::{LentSocket, Spin};
 
+pub use self::release::{end_request, settle};
 use crate::connection::{Connection, Engine, Failure, Row, State};
 use crate::dialect::{Cause, Dialect, Key};
 
@@ -24,8 +27,6 @@ pub const BATCH: usize = 256;
 thread_local! {
     static SESSIONS: RefCell<Vec<Weak<Session>>> = const { RefCell::new(Vec::new()) };
     static SPIN: Cell<Spin> = Cell::default();
-    /// Those with keys that could not be released yet.
-    static OWING: RefCell<Vec<Rc<Session>>> = const { RefCell::new(Vec::new()) };
 }
 
 pub struct Session {
@@ -36,29 +37,24 @@ pub struct Session {
     /// An owner appears once for each of its requests.
     owners: RefCell<HashMap<Key, Vec<u64>>>,
     owed: RefCell<Vec<Key>>,
+    /// Keeps it for as long as it owes keys.
+    itself: RefCell<Option<Rc<Self>>>,
+    when_idle: Cell<Option<&'static str>>,
     /// Why Baton has ended it.
     end: RefCell<Option<String>>,
     /// Others want its locks then, and the core that it would poll on.
     has_waited: Cell<bool>,
+    has_several_objects: Cell<bool>,
     /// The request is over, and has released everything.
     pub is_over: Cell<bool>,
 }
 
-/// Releases what had to wait for a rollback or for a result to be read, where that has happened.
-pub fn settle() {
-    let mut owing = OWING.take();
-    owing.retain(|session| !session.socket.is_inherited() && !session.pay());
-    OWING.with_borrow_mut(|later| later.append(&mut owing));
-}
-
-/// Leaves no lock on any connection, for a persistent one outlives the request.
-pub fn end_request() {
-    for session in SESSIONS.take().iter().filter_map(Weak::upgrade) {
-        if !session.socket.is_inherited() {
-            session.end_request();
-        }
-    }
-    OWING.take();
+/// Whether the thread holds or awaits locks on the connection with that id, lost or not.
+pub fn has_locks(id: usize) -> bool {
+    let has = |it: Rc<Session>| {
+        it.connection.id() == id && !it.socket.is_inherited() && it.has_more_than(&[])
+    };
+    SESSIONS.with_borrow(|sessions| sessions.iter().filter_map(Weak::upgrade).any(has))
 }
 
 impl Session {
@@ -66,6 +62,8 @@ impl Session {
     pub fn of(connection: Box<dyn Connection>) -> Result<Rc<Self>> {
         let (descriptor, number) =
             connection.endpoint().filter(|&(it, _)| !os::is_cut(it)).ok_or_else(closed)?;
+        // Also forgets those whose connection the application has dropped.
+        settle();
         let is_it = |known: &Rc<Self>| {
             known.state() != State::Closed && known.socket.descriptor() == descriptor
         };
@@ -74,6 +72,8 @@ impl Session {
             sessions.iter().filter_map(Weak::upgrade).find(is_it)
         });
         if let Some(known) = known {
+            known.connection.keep_open(true);
+            known.has_several_objects.update(|has| has || known.connection.id() != connection.id());
             return Ok(known);
         }
         let socket = LentSocket::claim(descriptor).map_err(|_| closed())?.ok_or_else(|| {
@@ -83,9 +83,19 @@ impl Session {
                  fork, connect anew"
             )
         })?;
-        let (owners, owed, end, has_waited, is_over) = Default::default();
-        let session =
-            Rc::new(Self { connection, socket, number, owners, owed, end, has_waited, is_over });
+        let session = Rc::new(Self {
+            connection,
+            socket,
+            number,
+            owners: RefCell::default(),
+            owed: RefCell::default(),
+            itself: RefCell::default(),
+            when_idle: Cell::default(),
+            end: RefCell::default(),
+            has_waited: Cell::default(),
+            has_several_objects: Cell::default(),
+            is_over: Cell::default(),
+        });
         SESSIONS.with_borrow_mut(|sessions| sessions.push(Rc::downgrade(&session)));
         Ok(session)
     }
@@ -105,6 +115,10 @@ impl Session {
             && self.end.borrow().is_none()
             && self.connection.endpoint() == Some((self.socket.descriptor(), self.number));
         if is_same { self.connection.state() } else { State::Closed }
+    }
+
+    pub fn is_abandoned(&self) -> bool {
+        !self.has_several_objects.get() && self.connection.is_abandoned()
     }
 
     pub fn is_ready(&self) -> bool {
@@ -133,7 +147,13 @@ impl Session {
     /// Runs `sql`, which may wait for `wait`. It is `Stalled` if the statement was interrupted.
     pub fn run(&self, sql: &str, wait: Duration) -> Result<Vec<Row>> {
         let outcome = match (self.state(), self.connection.engine()) {
-            (State::Closed, _) => return Err(closed()),
+            (State::Closed, _) => {
+                return Err(self
+                    .end
+                    .borrow()
+                    .as_ref()
+                    .map_or_else(closed, |it| fail!(Unavailable, "{it}")));
+            }
             (State::Failed, _) => {
                 return Err(fail!(
                     Refused,
@@ -143,7 +163,7 @@ impl Session {
             (State::Unread, _) => {
                 return Err(fail!(
                     Refused,
-                    "the connection has an unread result. Fetch it, or call closeCursor()"
+                    "the connection has an unread result. Fetch it to its end, or free its statement"
                 ));
             }
             // An error would fail the application's transaction. A session's locks outlast the rollback.
@@ -181,7 +201,8 @@ impl Session {
                 return;
             }
             while !self.socket.await_input(deadline.left()) {
-                if deadline.has_passed() {
+                // This process may itself have been paused.
+                if deadline.has_passed() && !self.socket.await_input(Duration::ZERO) {
                     self.give_up(&format!("the database did not answer for {}", show(SILENCE)));
                     break;
                 }
@@ -236,75 +257,6 @@ impl Session {
             owners.swap_remove(at);
         }
         owners.is_empty() && all.remove(&key).is_some()
-    }
-
-    /// Releases `keys` on the server: now, or as soon as the connection takes statements again.
-    /// Fails with `Lost` unless all were held and `demoted` is false.
-    pub fn release(self: &Rc<Self>, keys: &[Key], demoted: &str) -> Result<()> {
-        if self.is_ready() && !keys.is_empty() {
-            return self.release_now(keys, demoted);
-        }
-        self.check()?;
-        let mut owed = self.owed.borrow_mut();
-        if owed.is_empty() && !keys.is_empty() {
-            self.connection.report_use();
-            OWING.with_borrow_mut(|owing| owing.push(Rc::clone(self)));
-        }
-        owed.extend(keys);
-        Ok(())
-    }
-
-    fn release_now(&self, keys: &[Key], demoted: &str) -> Result<()> {
-        let conditions =
-            |batch: &[Key]| batch.iter().map(|&it| self.dialect().release(it)).collect();
-        // Each batch runs, whatever came of those before.
-        keys.chunks(BATCH).map(|it| self.confirm(conditions(it), demoted)).fold(Ok(()), Result::and)
-    }
-
-    /// Evaluates all of `conditions`, and fails with `Lost` unless they are true and `demoted` is false.
-    /// If the server does not say, the session is ended, so that no lock stays behind unknown.
-    pub fn confirm(&self, conditions: Vec<String>, demoted: &str) -> Result<()> {
-        let mut sql = format!("SELECT {demoted} d");
-        conditions.iter().for_each(|condition| sql.extend([",", condition, " h"]));
-        let is_true = |value: &String| value == "1" || value == "t";
-        match self.ask(&sql).or_else(|_| self.ask(&sql)).as_deref() {
-            Ok([row]) if row.first().is_some_and(is_true) => {
-                Err(fail!(Lost, "the database has become read-only, as in a failover"))
-            }
-            Ok([row]) if row.iter().skip(1).all(is_true) => Ok(()),
-            Ok([_]) => Err(fail!(Lost, "the session on the database no longer had it")),
-            Ok(_) => Err(self.give_up("the database gave an unexpected answer")),
-            Err(error) => self.check().and_then(|()| Err(self.give_up(&error.to_string()))),
-        }
-    }
-
-    /// Returns whether it owes nothing now.
-    pub fn pay(&self) -> bool {
-        if self.owed.borrow().is_empty() {
-            return true;
-        }
-        if self.state() == State::Closed {
-            self.socket.sever();
-            self.owed.take();
-        } else if self.is_ready() {
-            // Their code has ended, and has been told all that was known then.
-            let _ = self.release_now(&self.owed.take(), "false");
-        }
-        self.owed.borrow().is_empty()
-    }
-
-    fn end_request(&self) {
-        self.owed.borrow_mut().extend(self.owners.take().into_keys());
-        if !self.owed.borrow().is_empty() {
-            // PDO is about to do the same.
-            if self.state() == State::Failed {
-                let _ = self.send("ROLLBACK", Duration::ZERO);
-            }
-            if !self.pay() {
-                self.socket.sever();
-            }
-        }
-        self.is_over.set(true);
     }
 }
 
