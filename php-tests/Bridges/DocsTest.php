@@ -32,12 +32,14 @@ final class DocsTest extends TestCase
     /**
      * @testWith ["frameworks", "alone\nall four at once\nbusy\nsold\n"]
      *           ["symfony", "alone\n"]
+     *           ["sessions", ""]
      */
     public function testPagesWithoutAnApplication($page, $output)
     {
         self::needs(is_file(SymfonyTest::AUTOLOAD), 'php-symfony-lock');
         $examples = self::examples($page);
         $ini = ['include_path' => '/usr/share/php', 'auto_prepend_file' => SymfonyTest::AUTOLOAD];
+        $ini['session.save_path'] = scratch();
         self::assertSame($output, $this->spawn(fn () => say((require $examples)['output']), $ini)->next());
     }
 
@@ -52,8 +54,8 @@ final class DocsTest extends TestCase
         $guard = (new Mutex("{$app->scope}pay:1"))->acquire();
         self::assertSame([true, 409, 'Paid', 'Bought'], $app->run(function () use ($app, $examples) {
             $sold = (require $examples)['sold'];
-            $body = fn ($uri) => trim($app::post($uri)[1], '"');
-            return [$sold, $app::post('/orders/1/pay')[0], $body('/orders/2/pay'), $body('/cart/1/2')];
+            $body = fn ($uri) => trim($app::post($uri, ['goods' => 1], 2)[1], '"');
+            return [$sold, $app::post('/orders/1/pay')[0], $body('/orders/2/pay'), $body('/checkout')];
         }));
         $guard->release();
     }

@@ -44,12 +44,24 @@ final class ThinkPhpTest extends FrameworkContract
     {
         $app = $this->app();
         $guard = (new Mutex("{$app->scope}user:2"))->acquire();
-        self::assertSame([429, 200, 500], $app->run(function () {
+        self::assertSame([429, 200, 422], $app->run(function () {
             Route::post('rule/:goods/:user', fn () => 'ok')->middleware('baton', 'checkout', 0.01, 429);
             Route::post('typo/:user', fn () => 'ok')->middleware('baton', 'user:{usr}');
             return array_map(fn ($uri) => ThinkApp::post($uri)[0], ['/rule/1/2', '/rule/1/3', '/typo/1']);
         }));
         $guard->release();
+    }
+
+    public function testUserMayComeFromAnyKeyOfTheSession()
+    {
+        $app = $this->app(['user' => 'member.id']);
+        self::assertSame([401, 200, ['user:9']], $app->run(function () {
+            ThinkApp::route('mine', fn () => 'ok', 'user:{user}');
+            [$fake, $guest] = [Baton::fake(), ThinkApp::post('/mine', user: 7)[0]];
+            session('member.id', 9);
+            return [$guest, ThinkApp::post('/mine')[0], $fake->locked()];
+        }));
+        self::assertSame(1, $app->run(fn () => Baton::lock('a')->synchronized(fn () => 1)));
     }
 
     public function testRedisSettingsComeFromTheCacheStore()

@@ -9,13 +9,15 @@ use Baton\Locks;
 /** @internal What the frameworks' route middleware has in common. */
 abstract class RouteLock
 {
-    /** The framework's exception for an HTTP status. */
+    /** The framework's exception for a busy lock. */
     abstract protected function refusal(int $status, \RuntimeException $cause): \Throwable;
+
+    /** The framework's exception with that status and message. */
+    abstract protected function rejection(BadRequest $bad): \Throwable;
 
     /**
      * @param string $route Shown as the holder.
-     * @param string $pattern The name of a rule, or a lock name with {route parameters}.
-     * @param array<array-key, mixed> $parameters The route's.
+     * @param string $pattern The name of a rule, or a lock name with {placeholders}.
      * @param float|string|null $wait Seconds; null or blank is the rule's timeout, or else 0.
      * @param int|string $status For a busy lock. A full queue is always 429.
      * @param \Closure(): mixed $next
@@ -24,7 +26,7 @@ abstract class RouteLock
         Locks $locks,
         string $route,
         string $pattern,
-        array $parameters,
+        RequestValues $values,
         float|string|null $wait,
         int|string $status,
         \Closure $next,
@@ -40,16 +42,11 @@ abstract class RouteLock
             ));
         }
         $rule = $locks->ruleOrPattern($pattern);
-        foreach (array_diff($rule->placeholders(), array_keys($parameters)) as $missing) {
-            throw new \InvalidArgumentException(sprintf(
-                'The baton middleware needs {%s} for %s, and %s has the parameters %s.',
-                $missing,
-                Text::quote($pattern),
-                Text::quote($route),
-                Text::quoteAll(array_keys($parameters)),
-            ));
+        try {
+            $lock = $rule->lock($locks, $values->fill($rule->placeholders()));
+        } catch (BadRequest $bad) {
+            throw $this->rejection($bad);
         }
-        $lock = $rule->lock($locks, array_intersect_key($parameters, array_flip($rule->placeholders())));
         $refuse = fn (\RuntimeException $busy): mixed
             => throw $this->refusal(Busy::status($busy, (int) $status), $busy);
         return Attempt::run($lock, $route, $seconds ?? $rule->timeout ?? 0.0, $next, $refuse);

@@ -5,8 +5,11 @@ declare(strict_types=1);
 namespace Baton\ThinkPHP;
 
 use Baton\Locks;
+use Baton\Support\BadRequest;
+use Baton\Support\RequestValues;
 use Baton\Support\RouteLock;
 use think\App;
+use think\exception\HttpException;
 use think\Request;
 
 /** Route middleware: `->middleware('baton', 'pay:{order}')`, then optionally the seconds to wait and 409 or 429. */
@@ -28,11 +31,22 @@ final class LockRequest extends RouteLock
         $locks = $this->app->make(Locks::class);
         $name = $request->method() . ' /' . ltrim((string) $request->rule()?->getRule(), '/');
         $rest = static fn (): mixed => $next($request);
-        return $this->run($locks, $name, $pattern, $request->route(), $wait, $status, $rest);
+        $key = (string) $this->app->config->get('baton.user', 'user_id');
+        $values = new RequestValues(
+            $request->route(),
+            fn (): mixed => $request->middleware($key) ?? $this->app->session->get($key),
+            static fn (): array => [(array) $request->param(false), (array) $request->get(false)],
+        );
+        return $this->run($locks, $name, $pattern, $values, $wait, $status, $rest);
     }
 
     protected function refusal(int $status, \RuntimeException $cause): \Throwable
     {
         return Middleware::exception($status, $cause);
+    }
+
+    protected function rejection(BadRequest $bad): \Throwable
+    {
+        return new HttpException((int) $bad->getCode(), $bad->getMessage());
     }
 }

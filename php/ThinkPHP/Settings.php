@@ -64,7 +64,7 @@ final class Settings
             $settings['namespace'] = $this->namespace;
         }
         $chosen = (string) ($settings['connection'] ?? '');
-        unset($settings['store'], $settings['select'], $settings['connection']);
+        unset($settings['store'], $settings['select'], $settings['connection'], $settings['user']);
         if (($settings['driver'] ?? null) === 'database') {
             $settings['connection'] = $this->transactions->lockOn($chosen === '' ? null : $chosen, $this->database);
         }

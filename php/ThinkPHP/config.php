@@ -21,6 +21,10 @@ return [
         // 'checkout' => ['goods:{goods}', 'user:{user}', 'catalog' => 'shared', 'timeout' => 3],
     ],
 
+    // Where the middleware finds {user}: a property that your own middleware sets on the request, or else
+    // a key of the session.
+    'user' => 'user_id',
+
     // Keep a lock that is taken inside a database transaction until that transaction ends.
     'hold_in_transactions' => true,
 

@@ -57,8 +57,7 @@ final class BridgeTest extends FrameworkContract
         });
         until(fn () => waiting($user) === 1 || !$child->isRunning());
         $guard->release();
-        self::assertSame([429, 200, 409, 500, 500, 200], $child->next());
-        self::assertStringContainsString('needs {usr} for "user:{usr}", and "POST /typo/{user}"', $app->log());
+        self::assertSame([429, 200, 409, 422, 500, 200], $child->next());
         self::assertStringContainsString('then the seconds to wait', $app->log());
     }
 

@@ -5,8 +5,12 @@ namespace BatonTests\Bridges\Support;
 use BatonTests\Support\MariaDb;
 use BatonTests\Support\Postgres;
 use BatonTests\Support\Redis;
+use Illuminate\Auth\AuthServiceProvider;
+use Illuminate\Auth\GenericUser;
+use Illuminate\Auth\Middleware\Authenticate;
 use Illuminate\Contracts\Http\Kernel;
 use Illuminate\Http\Request;
+use Illuminate\Support\Facades\Auth;
 use Illuminate\Support\Facades\DB;
 use Illuminate\Support\Facades\Route;
 use PHPUnit\Framework\Assert;
@@ -82,9 +86,15 @@ final class LaravelApp extends App
     }
 
     /** In the application: the status, the body and Retry-After. */
-    public static function post($uri)
+    public static function post($uri, array $form = [], $user = null)
     {
-        $response = app(Kernel::class)->handle(Request::create($uri, 'POST', server: ['HTTP_ACCEPT' => 'text/json']));
+        app()->register(AuthServiceProvider::class);
+        app('router')->aliasMiddleware('auth', Authenticate::class);
+        config(['auth.defaults.guard' => 'web', 'auth.guards.web.driver' => 'given']);
+        Auth::viaRequest('given', fn () => $user === null ? null : new GenericUser(['id' => $user]));
+        Auth::forgetGuards();
+        $request = Request::create($uri, 'POST', $form, server: ['HTTP_ACCEPT' => 'text/json']);
+        $response = app(Kernel::class)->handle($request);
         return [$response->getStatusCode(), $response->getContent(), $response->headers->get('Retry-After')];
     }
 

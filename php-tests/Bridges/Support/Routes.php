@@ -19,6 +19,53 @@ trait Routes
         $guard->release();
     }
 
+    public function testCheckoutLocksTheBuyerAndTheGoodsHoweverTheyAreSpelt()
+    {
+        $app = $this->app();
+        $names = ['goods:7', 'goods:sku-a', 'goods:123456789012345678901234', 'user:3', 'pay:7'];
+        $guards = array_map(fn ($name) => (new Mutex($app->scope . $name))->acquire(), $names);
+        [$busy, $free, $others] = $app->run(function () use ($app) {
+            $app::route('checkout', fn () => 'Bought', 'checkout');
+            $app::route($app instanceof LaravelApp ? 'any/{id}' : 'any/:id', fn () => 'Paid', 'pay:{id}');
+            $buy = fn ($goods) => $app::post('/checkout', ['goods' => $goods], 1)[0];
+            $busy = [7, '7', '07', '+7', ' 7 ', '7.0', 7.0, '0.7e1', [8, 7], 'SKU-A', '0123456789012345678901234'];
+            return [
+                array_unique(array_map($buy, $busy)),
+                array_unique(array_map($buy, [8, 0, '70', '7-1', '123456789012345678901235', range(8, 507)])),
+                [
+                    'the buyer' => $app::post('/checkout', ['goods' => 8, 'user' => 1], 3)[0],
+                    'a user in the input' => $app::post('/checkout?user=3', ['goods' => 8, 'user' => 3], 1)[0],
+                    'the query' => $app::post('/checkout?goods=7', [], 1)[0],
+                    'the query beside the body' => $app::post('/checkout?goods=7', ['goods' => 8], 1)[0],
+                    'the route' => $app::post('/any/07', ['id' => 8])[0],
+                ],
+            ];
+        });
+        self::assertSame([[409], [200]], [$busy, $free]);
+        self::assertSame([409, 200, 409, 409, 409], array_values($others), json_encode($others));
+        array_map(fn ($guard) => $guard->release(), $guards);
+    }
+
+    public function testRequestThatDoesNotSayWhatToLockIsTheClientsError()
+    {
+        $app = $this->app(['rules' => ['pairs' => ['pair:{left}:{right}']]]);
+        [$guest, $bad, $missing, $pairs] = $app->run(function () use ($app) {
+            $app::route('checkout', fn () => 'Bought', 'checkout');
+            $app::route('pairs', fn () => 'Paired', 'pairs');
+            $buy = fn ($goods) => $app::post('/checkout', ['goods' => $goods], 1)[0];
+            $bad = [null, '', ' ', [], true, [[1]], [1, null], str_repeat('x', 129), range(1, 501)];
+            return [
+                $app::post('/checkout', ['user' => 1])[0],
+                array_unique(array_map($buy, $bad)),
+                $app::post('/checkout', [], 1)[1],
+                $app::post('/pairs', ['left' => range(1, 30), 'right' => range(1, 30)])[0],
+            ];
+        });
+        self::assertSame([401, [422], 422], [$guest, $bad, $pairs]);
+        self::assertStringNotContainsString('Bought', $missing);
+        self::assertDoesNotMatchRegularExpression('/error/i', $app->log());
+    }
+
     public function testBusyLockThatNobodyCatchesIs409Or429AndNoError()
     {
         [$app, $baton] = [$this->app(), static::FACADE];

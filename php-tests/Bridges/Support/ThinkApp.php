@@ -64,9 +64,11 @@ final class ThinkApp extends App
     }
 
     /** In the application: the status, the body and Retry-After. */
-    public static function post($uri)
+    public static function post($uri, array $form = [], $user = null)
     {
-        $request = app()->make('request', [], true)->setMethod('POST')->setPathinfo(ltrim($uri, '/'));
+        $request = app()->make('request', [], true)->setMethod('POST')->setPathinfo(trim(strtok($uri, '?'), '/'));
+        parse_str((string) strtok(''), $query);
+        $request->withGet($query)->withPost($form)->withMiddleware($user === null ? [] : ['user_id' => $user]);
         $request->withServer(['HTTP_ACCEPT' => 'application/json', 'REQUEST_METHOD' => 'POST'])->setHost('localhost');
         app()->delete('middleware');
         $response = app()->http->run($request);
