@@ -7,6 +7,7 @@ namespace BatonBench;
 use BatonTests\Bridges\Support\App;
 use BatonTests\Bridges\Support\LaravelApp;
 use BatonTests\Bridges\Support\ThinkApp;
+use BatonTests\Support\Fpm;
 use BatonTests\Support\MariaDb;
 use BatonTests\Support\Redis;
 
@@ -34,6 +35,28 @@ final class Bridges
                 'Cache::lock() on Baton' => $measure->aloneAndBusy($ways[1]),
             ],
         );
+    }
+
+    public function symfonyOnRedis(): void
+    {
+        $rows = [];
+        foreach (Contender::each(Redis::shared()->port, 'BatonStore', 'LeaseStore', 'Symfony') as $it) {
+            $rows[$it->label === 'Symfony' ? 'RedisStore' : $it->label] = $this->measure->aloneAndBusy($it);
+        }
+        $title = 'Symfony Lock on Redis: alone, and 16 processes with 200 µs hold and 0 to 6 ms pause';
+        $this->report->table(__FUNCTION__, $title, ['Uncontended' => 'ns', ...Outcome::COLUMNS], $rows);
+    }
+
+    public function sessions(): void
+    {
+        [$measure, $fpm] = [$this->measure, new Fpm()];
+        $ways = Contender::each(Redis::shared()->port, 'LockingHandler', 'phpredis, 2 ms', 'phpredis, 20 ms');
+        $rows = $measure->busy($ways, 3, run: $measure->contendedByRequests(...));
+        foreach ($ways as $way) {
+            array_unshift($rows[$way->label], $fpm->run(fn () => $measure->alone($way->synchronizer())));
+        }
+        $title = 'One session in Redis under FPM: alone, and 16 clients with 200 µs hold and 0 to 6 ms pause';
+        $this->report->table(__FUNCTION__, $title, ['Uncontended' => 'ns', ...Outcome::COLUMNS], $rows);
     }
 
     public function bridges(): void

@@ -12,6 +12,8 @@ use Baton\Lock;
 use Baton\Locks;
 use Baton\Mutex;
 use Baton\RedisMutex;
+use Baton\Symfony\BatonStore;
+use Baton\Symfony\LeaseStore;
 use Closure;
 
 /** A lock to measure, as plain data that each process makes its own lock from. */
@@ -97,13 +99,22 @@ final class Contender
             $this->label === 'Baton\Locks' => $this->eachTime((new Locks())->lock(...)),
             $this->label === 'Baton::lock()' => $this->eachTime(static fn (string $name): Lock => Baton::lock($name)),
             $this->label === 'RedisMutex, fair' => (new RedisMutex($url, $this->name, fair: true))->synchronized(...),
-            $this->label === 'Symfony on Baton' => Peers::symfony(new \Baton\Symfony\BatonStore(), $this->name),
+            $this->label === 'Symfony on Baton' => Peers::symfony(new BatonStore(), $this->name),
+            $this->label === 'LeaseStore' => Peers::symfony(new LeaseStore($url), $this->name),
+            $this->label === 'BatonStore' => Peers::symfony(new BatonStore($this->onRedis($url)), $this->name),
+            $this->label === 'LockingHandler' => Peers::session($this->port, $this->onRedis($url)),
+            str_starts_with($this->label, 'phpredis') => Peers::session($this->port, (int) substr($this->label, 10)),
             $this->label === 'Laravel on Baton' => Peers::laravel($this->port, $this->name, bridged: true),
             $this->label === 'Swoole' => Peers::swoole(),
             str_starts_with($this->label, 'RedisMutex') => (new RedisMutex($url, $this->name))->synchronized(...),
             $this->port === 0 && in_array($this->label, self::LOCAL_PEERS, true) => Peers::local($this->label, $path),
             default => Peers::redis($this->label, $this->port, $this->name),
         };
+    }
+
+    private function onRedis(string $url): Locks
+    {
+        return new Locks(['driver' => 'redis', 'url' => $url]);
     }
 
     private function onDatabase(): Closure

@@ -90,6 +90,29 @@ final class Peers
         return static fn (callable $code): mixed => $store->lock($name, $ttl)->block(self::SECONDS, $code);
     }
 
+    /** A session in Redis, under Baton's lock or under that of phpredis, which polls every so many milliseconds. */
+    public static function session(int $port, \Baton\Locks|int $locking): Closure
+    {
+        ini_set('session.save_handler', 'redis');
+        ini_set('session.save_path', "tcp://127.0.0.1:$port?persistent=1");
+        if (is_int($locking)) {
+            // By default it soon gives up, and goes on without the lock.
+            $settings = ['locking_enabled' => 1, 'lock_retries' => -1, 'lock_expire' => self::SECONDS];
+            foreach ($settings + ['lock_wait_time' => 1000 * $locking] as $name => $value) {
+                ini_set("redis.session.$name", $value);
+            }
+        } else {
+            session_set_save_handler(new \Baton\Session\LockingHandler(new \SessionHandler(), $locking));
+        }
+        return static function (callable $code): void {
+            session_id('buyer');
+            session_start();
+            $code();
+            $_SESSION['count'] = ($_SESSION['count'] ?? 0) + 1;
+            session_write_close();
+        };
+    }
+
     public static function swoole(): Closure
     {
         return self::around(new \Swoole\Lock(SWOOLE_MUTEX));

@@ -23,6 +23,7 @@ use Baton\Testing\FakeLocks;
 class Locks
 {
     protected readonly Config $config;
+    private ?Driver $driver = null;
 
     /**
      * @param array<array-key, mixed> $config See docs/frameworks.md.
@@ -54,7 +55,7 @@ class Locks
         bool $guardsRows = true,
         ?float $maxHold = null,
     ): Lock {
-        $lock = (new Driver($this->config))->lock($name, $timeout, $permits, $maxWaiters, $maxHold);
+        $lock = ($this->driver ??= new Driver($this->config))->lock($name, $timeout, $permits, $maxWaiters, $maxHold);
         if ($this->transactions === null) {
             return $lock;
         }
@@ -155,6 +156,15 @@ class Locks
     {
         $config = ['rules' => $this->config->rules, 'hold_in_transactions' => $this->config->holdInTransactions];
         return new FakeLocks($config, $this->transactions);
+    }
+
+    /** @internal For a store that gives out leases. */
+    public function lease(string $name, ?float $ttl, string $owner, bool $isShared): Lease
+    {
+        $lock = (new Driver($this->config))->lock($name, null, 1, null);
+        return $lock instanceof RedisMutex
+            ? ($isShared ? $lock->shared() : $lock)->lease($ttl, $owner)
+            : throw new \LogicException("The {$this->config->driver} driver has no leases. Use the redis driver.");
     }
 
     /** @internal The lock for a plain name, where somebody may have meant a rule. */

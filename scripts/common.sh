@@ -108,7 +108,7 @@ install_thinkphp() {
 need_for_tests() {
     need php-cli php-dev php-fpm php-sqlite3 php-mysql php-pgsql php-redis php-mbstring php-xml phpunit \
         php-symfony-polyfill-mbstring php-malkusch-lock php-symfony-lock php-illuminate-cache php-illuminate-redis \
-        php-laravel-framework php-predis composer git \
+        php-laravel-framework php-predis php-symfony-framework-bundle php-symfony-yaml composer git \
         apache2-bin libapache2-mod-php redis-server nutcracker faketime mariadb-server galera-4 postgresql pgbouncer \
         memcached php-memcached openssl strace iproute2 util-linux
 }

@@ -24,6 +24,7 @@ pub fn replace_sleep(sleep: Option<Zval>) -> Option<Zval> {
 pub struct Caller<'a> {
     call: &'a Call<'a>,
     owner: u64,
+    is_on_own_stack: bool,
     lock: Option<&'a PhpLock>,
     /// How PHP code ended a wait.
     stop: Cell<Option<Stop>>,
@@ -52,7 +53,10 @@ fn run<T>(
     work: impl FnOnce(&Caller) -> baton_core::Result<T>,
 ) -> Flow<T> {
     ini::apply()?;
-    let caller = Caller { call, owner: owner::current()?, lock, stop: Cell::new(None) };
+    let running = owner::current()?;
+    let owner = if lock.is_none_or(|lock| lock.is_reentrant) { running } else { owner::stranger() };
+    let is_on_own_stack = running != owner::REQUEST;
+    let caller = Caller { call, owner, is_on_own_stack, lock, stop: Cell::new(None) };
     work(&caller).map_err(|error| give_up(caller.stop.take(), &error))
 }
 
@@ -105,7 +109,7 @@ impl baton_core::Caller for Caller<'_> {
     }
 
     fn can_suspend(&self) -> bool {
-        self.owner != owner::REQUEST && SLEEP.with(Slot::is_filled) && owner::may_switch()
+        self.is_on_own_stack && SLEEP.with(Slot::is_filled) && owner::may_switch()
     }
 
     fn suspend(&self, time: Duration) -> baton_core::Result<()> {

@@ -27,6 +27,19 @@ final class Lease
     {
     }
 
+    /**
+     * Makes the owner's lease shared or exclusive, as this object is, with no gap, and starts the TTL anew.
+     * False if the owner has none, or if other readers keep it from being exclusive.
+     */
+    public function convert(): bool
+    {
+    }
+
+    /** Whether the owner has the lease, shared or exclusive. */
+    public function isHeld(): bool
+    {
+    }
+
     /** False if the owner did not have the lease. */
     public function release(): bool
     {

@@ -87,4 +87,9 @@ final class Monitor
     public static function takenBy(Lock $lock, string $taker): Lock
     {
     }
+
+    /** The same lock, which re-enters nothing: each acquisition is an owner of its own. Not inside all(). */
+    public static function nonReentrant(Lock $lock): Lock
+    {
+    }
 }

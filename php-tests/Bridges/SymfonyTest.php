@@ -121,10 +121,22 @@ final class SymfonyTest extends TestCase
         $holder = $this->holder(fn () => (new Locks($config))->lock('a'));
         self::assertThrows(LockConflictedException::class, "pid $holder->pid", fn () => $lock->acquire(true));
         suspendWith(fn () => \Fiber::suspend());
-        $refusal = self::assertThrows(LockAcquiringException::class, '', fn () => $lock->acquire(true));
-        self::assertStringContainsString('suspendWith()', $refusal->getPrevious()->getMessage());
+        self::assertThrows(LockConflictedException::class, "pid $holder->pid", fn () => $lock->acquire(true));
         self::release($holder);
         self::assertSame([], (new Locks($config))->statuses());
+    }
+
+    /** @dataProvider drivers */
+    public function testFiberThatWaitsLetsTheHolderRun($driver)
+    {
+        [$one, $two] = self::locks(self::config($driver), 2);
+        $one->acquire();
+        suspendWith(fn () => \Fiber::suspend());
+        ($waiter = new \Fiber(fn () => $two->acquire(true)))->start();
+        self::assertTrue($waiter->isSuspended());
+        $one->release();
+        until(fn () => $waiter->resume() ?? $waiter->isTerminated());
+        self::assertSame([true, false], [$two->isAcquired(), $one->acquire()]);
     }
 
     public function testLossAndOutageAreReportedInSymfonysTerms()

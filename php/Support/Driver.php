@@ -39,7 +39,8 @@ final class Driver
         $timeout ??= $config->timeout;
         $maxWaiters ??= $config->maxWaiters;
 
-        [$fair, $retries] = [$config->fair, $config->retries];
+        $fair = $config->fair;
+        $retries = $config->retries;
         $url = $config->driver === 'redis' ? $config->url->reveal() : '';
         $lock = match ($config->driver) {
             'local' => new Mutex($name, $timeout, $fair, $permits, $maxWaiters, $retries),

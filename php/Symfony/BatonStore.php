@@ -4,16 +4,16 @@ declare(strict_types=1);
 
 namespace Baton\Symfony;
 
-use Baton\DeadlockException;
+use Baton\Lock;
 use Baton\LockException;
 use Baton\Locks;
-use Baton\QueueFullException;
-use Baton\TimeoutException;
+use Baton\Monitor;
+use Baton\Support\TransactionalLock;
+use Baton\Testing\FakeLock;
 use Symfony\Component\Lock\BlockingSharedLockStoreInterface;
 use Symfony\Component\Lock\BlockingStoreInterface;
 use Symfony\Component\Lock\Exception\LockConflictedException;
 use Symfony\Component\Lock\Exception\LockReleasingException;
-use Symfony\Component\Lock\Exception\LockStorageException;
 use Symfony\Component\Lock\Key;
 
 /** A Symfony Lock store on Baton's queue. As with FlockStore, a lock lasts as long as its Key, whatever its TTL. */
@@ -53,7 +53,7 @@ final class BatonStore implements BlockingStoreInterface, BlockingSharedLockStor
 
     public function exists(Key $key): bool
     {
-        return $this->holdOf($key)->isHeld();
+        return $this->holdOf($key)?->isHeld() ?? false;
     }
 
     /** The extension renews a hold by itself, so this only finds out whether it is still there. */
@@ -69,7 +69,7 @@ final class BatonStore implements BlockingStoreInterface, BlockingSharedLockStor
         $hold = $this->holdOf($key);
         $key->removeState($this->stateKey);
         try {
-            $hold->release();
+            $hold?->release();
         } catch (LockException $lost) {
             throw new LockReleasingException($lost->getMessage(), 0, $lost);
         }
@@ -77,21 +77,31 @@ final class BatonStore implements BlockingStoreInterface, BlockingSharedLockStor
 
     private function take(Key $key, bool $toWrite, float $timeout): void
     {
-        $hold = $this->holdOf($key);
+        $hold = $this->holdOf($key) ?? $this->newHold("$key");
         try {
             $toWrite ? $hold->write($timeout) : $hold->read($timeout);
-        } catch (TimeoutException | QueueFullException | DeadlockException $busy) {
-            throw new LockConflictedException($busy->getMessage(), 0, $busy);
         } catch (LockException $failure) {
-            throw new LockStorageException($failure->getMessage(), 0, $failure);
+            throw Failures::of($failure);
         }
         $key->setState($this->stateKey, $hold);
         $key->markUnserializable();
     }
 
-    private function holdOf(Key $key): Hold
+    private function holdOf(Key $key): ?Hold
     {
-        /** @var Hold */
-        return $key->hasState($this->stateKey) ? $key->getState($this->stateKey) : new Hold($this->locks, "$key");
+        /** @var Hold|null */
+        return $key->hasState($this->stateKey) ? $key->getState($this->stateKey) : null;
+    }
+
+    private function newHold(string $name): Hold
+    {
+        return new Hold($this->lock($name), $this->lock("$name#writer"));
+    }
+
+    /** Each hold of it is a new owner, and no transaction keeps it: the Key alone decides how long it lasts. */
+    private function lock(string $name): Lock
+    {
+        $lock = $this->locks->lock($name);
+        return $lock instanceof FakeLock ? $lock : Monitor::nonReentrant(TransactionalLock::unwrap($lock));
     }
 }

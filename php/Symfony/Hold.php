@@ -8,7 +8,6 @@ use Baton\AcquireException;
 use Baton\Guard;
 use Baton\Lock;
 use Baton\LockLostException;
-use Baton\Locks;
 
 /**
  * @internal What one Key holds.
@@ -21,24 +20,26 @@ final class Hold
     private ?Guard $resource = null;
     private ?Guard $gate = null;
 
-    public function __construct(private readonly Locks $locks, private readonly string $name)
+    public function __construct(private readonly Lock $lock, private readonly Lock $gateLock)
     {
     }
 
     /** @param float $timeout Seconds. */
     public function write(float $timeout): void
     {
-        $wasReading = $this->isHeld();
+        $wasReading = $this->resource !== null && $this->isHeld();
         if ($this->gate !== null) {
             return;
         }
         $start = hrtime(true);
         // Whoever has the gate waits for the readers, so a reader must not wait for the gate.
-        $gate = self::acquire($this->locks->lock("$this->name#writer"), $wasReading ? 0.0 : $timeout);
-        $this->release();
+        $gate = $this->gateLock->acquire($wasReading ? 0.0 : $timeout);
+        if ($wasReading) {
+            $this->release();
+        }
         try {
             $left = max(0.0, $timeout - (hrtime(true) - $start) / 1e9);
-            $this->resource = self::acquire($this->locks->lock($this->name), $left);
+            $this->resource = $this->lock->acquire($left);
         } catch (AcquireException $refusal) {
             if ($wasReading) {
                 $this->readAgain();
@@ -53,7 +54,7 @@ final class Hold
     public function read(float $timeout): void
     {
         if (!$this->isHeld()) {
-            $this->resource = self::acquire($this->locks->lock($this->name)->shared(), $timeout);
+            $this->resource = $this->lock->shared()->acquire($timeout);
         } elseif ($this->gate !== null) {
             [$gate, $this->gate] = [$this->gate, null];
             try {
@@ -82,7 +83,9 @@ final class Hold
     /** @throws LockLostException */
     public function release(): void
     {
-        [$resource, $gate, $this->resource, $this->gate] = [$this->resource, $this->gate, null, null];
+        $resource = $this->resource;
+        $gate = $this->gate;
+        $this->resource = $this->gate = null;
         try {
             $resource?->release();
         } finally {
@@ -94,23 +97,9 @@ final class Hold
     private function readAgain(): void
     {
         try {
-            $this->resource = self::acquire($this->locks->lock($this->name)->shared(), 0.0);
+            $this->resource = $this->lock->shared()->acquire(0.0);
         } catch (AcquireException $cause) {
             throw new LockLostException("The lock was lost while it changed mode. {$cause->getMessage()}", 0, $cause);
         }
-    }
-
-    /** In a Fiber of its own, which makes it a new owner that re-enters nothing. */
-    private static function acquire(Lock $lock, float $timeout): Guard
-    {
-        $owner = new \Fiber(static fn (): Guard => $lock->acquire($timeout));
-        $owner->start();
-        if (!$owner->isTerminated()) {
-            $owner->throw(new \LogicException(
-                'A blocking Symfony lock cannot wait through Baton\suspendWith(). Use Baton\Locks in Fibers.',
-            ));
-        }
-        /** @var Guard */
-        return $owner->getReturn();
     }
 }

@@ -21,6 +21,8 @@ pub fn register() {
         method!("acquire" => acquire, [TIMEOUT], DataType::Void),
         method!("tryAcquire" => try_acquire, [], DataType::Bool),
         method!("refresh" => |call| answer(call, Lease::refresh), [], DataType::Bool),
+        method!("convert" => |call| answer(call, Lease::convert), [], DataType::Bool),
+        method!("isHeld" => |call| answer(call, Lease::is_held), [], DataType::Bool),
         method!("release" => |call| answer(call, Lease::release), [], DataType::Bool),
         method!("forceRelease" => |call| answer(call, Lease::force_release), [], DataType::Bool),
         method!("owner" => |call| zend::string(call.this::<Lease>()?.owner()), [], DataType::String),

@@ -29,6 +29,8 @@ pub struct PhpLock {
     pub class: &'static Class,
     /// Shown as who takes it, in place of a file and line.
     pub taker: Option<Rc<[u8]>>,
+    /// If not, each acquisition is an owner of its own.
+    pub is_reentrant: bool,
 }
 
 pub fn register() {
@@ -84,7 +86,14 @@ pub fn derive(call: &Call, change: fn(&Lock) -> baton_core::Result<Lock>) -> Flo
 impl PhpLock {
     #[inline]
     pub fn new(lock: Lock, streams: Vec<Stream>, class: &'static Class) -> Self {
-        Self { lock, streams, connections: Values::default(), class, taker: None }
+        Self {
+            lock,
+            streams,
+            connections: Values::default(),
+            class,
+            taker: None,
+            is_reentrant: true,
+        }
     }
 
     /// Argument `number`, which must be a lock.

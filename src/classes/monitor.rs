@@ -55,6 +55,7 @@ pub fn register() {
         method!("takenBy" => taken_by, [
             LOCK_ARGUMENT, Parameter::required("taker", DataType::String),
         ], LOCK.kind()),
+        method!("nonReentrant" => non_reentrant, [LOCK_ARGUMENT], LOCK.kind()),
     ];
     let functions =
         functions.map(|function| function.with_flags(MethodFlags::Public | MethodFlags::Static));
@@ -125,6 +126,10 @@ fn supports(call: &Call) -> Flow<Zval> {
 fn taken_by(call: &Call) -> Flow<Zval> {
     let taker = Some(call.bytes(2)?[..].into());
     PhpLock { taker, ..PhpLock::argument(call, 1)?.clone() }.into_object()
+}
+
+fn non_reentrant(call: &Call) -> Flow<Zval> {
+    PhpLock { is_reentrant: false, ..PhpLock::argument(call, 1)?.clone() }.into_object()
 }
 
 fn record<const FIELDS: usize>(

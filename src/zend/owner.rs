@@ -47,9 +47,14 @@ fn on_own_stack() -> Flow<u64> {
         LAST_FIBER.set(unused);
     }
     Ok(match (coroutine as u64) << 32 | fiber as u64 {
-        0 => LAST_UNKNOWN.replace(LAST_UNKNOWN.get() + 2) + 2,
+        0 => stranger(),
         number => number << 1 | 1,
     })
+}
+
+/// An owner that has never held anything.
+pub fn stranger() -> u64 {
+    LAST_UNKNOWN.replace(LAST_UNKNOWN.get() + 2) + 2
 }
 
 /// PHP forbids it in signal handlers, and before 8.4 in destructors.

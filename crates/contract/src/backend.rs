@@ -134,6 +134,12 @@ pub trait Leases: Backend {
     /// Starts the TTL anew, if the owner has the lease.
     fn refresh(&self, claim: &Claim) -> Result<bool>;
 
+    /// As `refresh`, and gives the lease the mode of `claim`, unless another holder is in the way.
+    fn convert(&self, claim: &Claim) -> Result<bool>;
+
+    /// Whether the owner has the lease, in any mode.
+    fn is_held(&self, claim: &Claim) -> Result<bool>;
+
     /// Returns whether the owner had the lease.
     fn release(&self, claim: &Claim) -> Result<bool>;
 

@@ -24,13 +24,16 @@ impl Lease {
         let random = || format!("{:016x}{:016x}", os::random(), os::random()).into_bytes().into();
         let (mut lock, owner) = (lock.clone(), owner.map_or_else(random, Rc::from));
         let part = &lock.parts[0];
-        let is_plain = part.claims.iter().all(|claim| claim.mode == Mode::EXCLUSIVE && !claim.wide);
+        let is_plain = part
+            .claims
+            .iter()
+            .all(|claim| matches!(claim.mode, Mode::EXCLUSIVE | Mode::SHARED) && !claim.wide);
         let leased = part.place.backend().and_then(|it| it.leased(ttl, Rc::clone(&owner)));
         let place = leased.ok_or_else(|| fail!(Unsupported, "{} has no leases.", lock.label()))?;
         if !is_plain {
             return Err(fail!(
                 Unsupported,
-                "A lease on {} cannot be shared, wide or one of several permits.",
+                "A lease on {} cannot be wide or one of several permits.",
                 lock.label()
             ));
         }
@@ -52,6 +55,14 @@ impl Lease {
 
     pub fn refresh(&self) -> Result<bool> {
         self.doing("refresh", |claim| self.place.refresh(claim))
+    }
+
+    pub fn convert(&self) -> Result<bool> {
+        self.doing("convert", |claim| self.place.convert(claim))
+    }
+
+    pub fn is_held(&self) -> Result<bool> {
+        self.doing("check", |claim| self.place.is_held(claim))
     }
 
     pub fn release(&self) -> Result<bool> {

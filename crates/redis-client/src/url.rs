@@ -1,6 +1,7 @@
 //! Reading a Redis URL. No message quotes the URL, since any part of a malformed one may be
 //! the password.
 
+mod symfony;
 mod tls;
 
 use std::ffi::CStr;
@@ -122,6 +123,11 @@ fn flag(option: &str, value: &str) -> Result<bool> {
     }
 }
 
+fn io_timeout(option: &str, value: &str) -> Result<Duration> {
+    let seconds = value.parse().ok().filter(|seconds| (0.01..=3600.0).contains(seconds));
+    seconds.map(Duration::from_secs_f64).ok_or_else(|| wants(option, "0.01 to 3600 seconds"))
+}
+
 fn number(option: &str, value: &str) -> Result<u32> {
     value.parse().map_err(|_| wants(option, "a whole number"))
 }
@@ -155,7 +161,7 @@ impl Endpoint {
         let scheme = scheme.to_ascii_lowercase().replace("valkey", "redis");
         let (transport, topology) = scheme.split_once('+').unwrap_or((&scheme, ""));
         let is_unix = transport == "unix" || topology == "unix";
-        let rest = (rest.strip_prefix("//").or(is_unix.then_some(rest)))
+        let rest = (rest.strip_prefix("//").or((is_unix || rest.contains('?')).then_some(rest)))
             .filter(|_| matches!(transport, "redis" | "rediss" | "tcp" | "tls" | "unix"))
             .filter(|_| matches!(topology, "" | "sentinel" | "cluster" | "unix"))
             .ok_or_else(|| {
@@ -166,7 +172,9 @@ impl Endpoint {
         let (user_info, rest) =
             rest.rsplit_once('@').filter(|_| !rest.starts_with('/')).unwrap_or(("", rest));
         let is_option = |piece: &str| {
-            piece.split_once('=').is_some_and(|(name, _)| options().any(|it| it == normal(name)))
+            piece.split_once('=').is_some_and(|(name, _)| {
+                options().any(|it| it == normal(name)) || symfony::is_option(name)
+            })
         };
         if user_info.split(['?', '&']).skip(1).any(is_option) {
             return Err(invalid("has an @ in an option; write it as %40"));
@@ -186,20 +194,35 @@ impl Endpoint {
         };
 
         let (location, query) = rest.split_once('?').unwrap_or((rest, ""));
-        if is_unix || location.starts_with('/') {
-            endpoint.set_socket(location)?;
-        } else {
-            endpoint.set_hosts(location, topology == "sentinel")?;
+        let is_database = |it: &str| !it.is_empty() && it.bytes().all(|byte| byte.is_ascii_digit());
+        match location.rsplit_once('/') {
+            Some((socket, database))
+                if !is_unix && socket.starts_with('/') && is_database(database) =>
+            {
+                endpoint.set_socket(socket)?;
+                endpoint.set_option("database", database)?;
+            }
+            _ if is_unix || location.starts_with('/') => endpoint.set_socket(location)?,
+            _ if location.is_empty() => {}
+            _ => endpoint.set_hosts(location, topology == "sentinel")?,
         }
+        let mut symfony = symfony::Options::default();
         for option in query.split('&').filter(|option| !option.is_empty()) {
             let (name, value) = option.split_once('=').unwrap_or((option, ""));
             // As part of a path or a name, a password would be shown in messages.
             if value.split(['?', ';']).skip(1).any(is_option) {
                 return Err(invalid("has a ? or ; between two options; write & there"));
             }
-            endpoint.set_option(&normal(name), value)?;
+            if !symfony.set(&mut endpoint, name, value)? {
+                endpoint.set_option(&normal(name), value)?;
+            }
         }
-        match (topology == "sentinel", &endpoint.service) {
+        if endpoint.addresses.is_empty() {
+            return Err(invalid("needs a host name, as in redis://host:6379"));
+        }
+        let is_sentinel = topology == "sentinel" || symfony.is_sentinel;
+        symfony.finish(&mut endpoint)?;
+        match (is_sentinel, &endpoint.service) {
             (true, None) => {
                 Err(invalid("must name the primary, as in redis+sentinel://host:26379/mymaster"))
             }
@@ -246,18 +269,11 @@ impl Endpoint {
             }
             "allow_eviction" => self.allows_eviction = flag(name, value)?,
             "username" => self.credentials.username = filled(value),
-            "password" | "auth" => self.credentials.password = filled(value),
+            "password" => self.credentials.password = filled(value),
             "sentinel_username" => self.sentinel_credentials.username = filled(value),
             "sentinel_password" => self.sentinel_credentials.password = filled(value),
             "service" => self.service = Some(decode_text(value)),
             "proxy" => self.is_proxy = flag(name, value)?,
-            "timeout" => {
-                let seconds =
-                    value.parse().ok().filter(|seconds| (0.01..=3600.0).contains(seconds));
-                self.io_timeout = Duration::from_secs_f64(
-                    seconds.ok_or_else(|| wants(name, "0.01 to 3600 seconds"))?,
-                );
-            }
             _ if tls::OPTIONS.contains(&name) => {
                 let tls = self.tls.as_mut().ok_or_else(|| wants(name, "TLS (rediss://)"))?;
                 tls.set_option(name, value)?

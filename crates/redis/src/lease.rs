@@ -11,9 +11,15 @@ use crate::{Keyspace, reply, script, token};
 
 impl Leases for Keyspace {
     fn refresh(&self, claim: &Claim) -> Result<bool> {
-        let arguments =
-            named(claim).with("owner", self.lease_owner.as_deref()).with("ttl", self.ttl);
-        Ok(self.run(&script::REFRESH_KEY, self.keys_of(claim)?, arguments)?.0 == Value::Int(1))
+        self.ask(&script::REFRESH_KEY, claim)
+    }
+
+    fn convert(&self, claim: &Claim) -> Result<bool> {
+        self.ask(&script::CONVERT_KEY, claim)
+    }
+
+    fn is_held(&self, claim: &Claim) -> Result<bool> {
+        self.ask(&script::HAS_KEY, claim)
     }
 
     fn release(&self, claim: &Claim) -> Result<bool> {
@@ -44,6 +50,14 @@ fn named(claim: &Claim) -> Arguments {
 }
 
 impl Keyspace {
+    fn ask(&self, operation: &'static Operation, claim: &Claim) -> Result<bool> {
+        let arguments = named(claim)
+            .with("owner", self.lease_owner.as_deref())
+            .with("ttl", self.ttl)
+            .with("mode", u64::from(claim.mode.0));
+        Ok(self.run(operation, self.keys_of(claim)?, arguments)?.0 == Value::Int(1))
+    }
+
     /// Returns the result, and whether an earlier copy of the call went unanswered.
     fn run(
         &self,

@@ -64,6 +64,8 @@ pub const RELEASE_KEY: Operation =
     Operation { must_last: is_yes, ..command("release_key", Effect::Changes) };
 pub const REFRESH_KEY: Operation =
     Operation { sets_expiry: true, must_last: is_yes, ..command("refresh_key", Effect::Changes) };
+pub const CONVERT_KEY: Operation = Operation { name: "convert_key", ..REFRESH_KEY };
+pub const HAS_KEY: Operation = command("has_key", Effect::Harmless);
 pub const FIND_HOLDERS: Operation = command("find_holders", Effect::Changes);
 pub const FORCE_RELEASE: Operation = command("force_release", Effect::Changes);
 pub const EVICT: Operation = command("evict", Effect::Harmless);

@@ -156,3 +156,43 @@ proptest! {
         prop_assert_eq!(parse(&format!("redis://:{encoded}@host")).credentials.password, Some(password));
     }
 }
+
+#[test]
+fn a_symfony_dsn_means_what_it_does_there() {
+    let same = [
+        ("redis://h?dbindex=3&lazy=true&persistent=1&class=%5CRedis", "redis://h/3"),
+        ("redis://h/3?dbindex=3&timeout=0&read_timeout=-1&retry_interval=2", "redis://h/3"),
+        ("redis://h?read_timeout=5&timeout=1.5&tcp_keepalive=10", "redis://h?timeout=5"),
+        ("redis://h?auth[]=me&auth[]=p%40ss", "redis://me:p@ss@h"),
+        ("redis://me:@h?auth=pass", "redis://me:pass@h"),
+        ("redis://pass@/run/redis.sock/2", "unix://:pass@/run/redis.sock?db=2"),
+        ("redis:?host[/run/Redis-1.sock:]&dbindex=2", "unix:///run/Redis-1.sock?db=2"),
+        ("redis:?host%5Bmy-host%3A7000%5D", "redis://my-host:7000"),
+        ("redis:?host[a:7000]&host[b]&redis_cluster=1&failover=slaves", "redis://a:7000,b"),
+        ("valkeys://h?ssl[verify_peer]=false&ssl[SNI_enabled]=1", "rediss://h?verify_peer=0"),
+        (
+            "redis:me:pass@?host[a:26379]&host[b:26379]&redis_sentinel=main&auth=watch&dbindex=1",
+            "redis+sentinel://me:pass@a,b/main/1?sentinel_password=watch",
+        ),
+        (
+            "redis://a:26379?sentinel=main&auth=both",
+            "redis+sentinel://:both@a/main?sentinel_password=both",
+        ),
+    ];
+    for (dsn, url) in same {
+        let [theirs, ours] = [dsn, url].map(|it| Endpoint::parse(it.as_bytes()).unwrap());
+        assert!(theirs == ours, "{dsn}");
+    }
+    let refused = [
+        ("redis:?host[a]&host[b]", "separate servers"),
+        ("redis://a?host[b]&redis_cluster=0", "separate servers"),
+        ("redis://h/1?dbindex=2", "another in dbindex"),
+        ("redis:?lazy=1", "needs a host"),
+        ("redis://h?auth[]=me&auth[]=p@ss", "write it as %40"),
+        ("redis://h?ssl[cafile]=/ca.pem", "rediss://"),
+    ];
+    for (dsn, reason) in refused {
+        let error = Endpoint::parse(dsn.as_bytes()).err().expect(dsn).to_string();
+        assert!(error.contains(reason), "{dsn}: {error}");
+    }
+}

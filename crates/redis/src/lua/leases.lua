@@ -22,29 +22,65 @@ local function free(value, last)
   end
 end
 
+-- A shared lease of the owner's. The key does not tell, as it has the index's name.
+local function own_reader()
+  return value_held() == index and each(lane_of(name) .. HOLDERS, function(member)
+    local holder = load(token_of(member))
+    return holder and holder.value == arguments.owner and holder.expiry > now and holder
+  end)
+end
+
+-- `act` gets the lease if it is shared, and may refuse by returning false.
 -- The owner may take the lease again, which an earlier copy of the call must not touch.
 local function for_owner(act)
-  local has_it = value_held() == arguments.owner
-  if has_it then act() end
+  local reader = own_reader()
+  local has_it = reader or value_held() == arguments.owner
+  if has_it then has_it = act(reader) ~= false end
   if is_in_doubt then leave_tombstone(own_token, serial) end
   return has_it and 1 or 0
 end
 
+-- Takes the `owner`. Returns whether it has the lease.
+function commands.has_key()
+  return (own_reader() or value_held() == arguments.owner) and 1 or 0
+end
+
 -- Takes the `owner`. Returns whether it had the lease.
 function commands.release_key()
-  return for_owner(function() free(arguments.owner, math.huge) end)
+  return for_owner(function(reader)
+    if reader then drop(reader) else free(arguments.owner, math.huge) end
+  end)
 end
 
 -- Takes the `owner` and a `ttl`. Returns whether it had the lease.
 function commands.refresh_key()
-  return for_owner(function()
-    local holder, expiry = first_holder(name), expiry_after(arguments.ttl)
+  return for_owner(function(reader)
+    local holder, expiry = reader or first_holder(name), expiry_after(arguments.ttl)
     if not holder then
       expiries[KEYS[2]] = expiry
       return
     end
     holder.pins = pins_keys
     hold(holder, expiry)
+  end)
+end
+
+-- Takes the `owner`, a `ttl` and a `mode`. Returns whether its lease has that mode now. It passes the
+-- waiters, who would wait for it in either mode.
+function commands.convert_key()
+  return for_owner(function(reader)
+    local holder = reader or first_holder(name)
+    if not holder then return false end
+    local function other(token) return token ~= holder.token and live(token) end
+    local wanted = { claims = { { name = name, mode = arguments.mode } }, arrival = 0 }
+    if reader and rules().first_blocker(wanted, rules().passes_all, other) then return false end
+    local claim = holder.claims[1]
+    erase(holder)
+    unpin(holder, claim)
+    claim.mode, holder.pinned_until, holder.pins = arguments.mode, nil, pins_keys
+    set(claim.key, value_for(holder, claim))
+    hold(holder, expiry_after(arguments.ttl))
+    freed[#freed + 1] = claim
   end)
 end
 

@@ -111,10 +111,10 @@ local function each_blocker(request, claim, passes, visit, find)
   end
 end
 
--- A request that blocks `request`, and the claim that it blocks.
-local function first_blocker(request, passes)
+-- A request that blocks `request`, and the claim that it blocks. `visit` may leave some out.
+local function first_blocker(request, passes, visit)
   for _, claim in ipairs(request.claims) do
-    local blocker = each_blocker(request, claim, passes, live)
+    local blocker = each_blocker(request, claim, passes, visit or live)
     if blocker then return blocker, claim end
   end
 end
