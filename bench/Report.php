@@ -23,7 +23,7 @@ final class Report
         foreach ($rows as $label => $values) {
             $this->figures[$section][$label] = array_combine(array_keys($columns), $values);
             $cells = array_map(self::format(...), $values, $columns);
-            $this->print('| ' . (preg_match('/Mutex|Baton|LeaseStore|LockingHandler/', $label) ? "**$label**" : $label));
+            $this->print('| ' . (preg_match('/Mutex|Baton|Lease|LockingH/', $label) ? "**$label**" : $label));
             $this->print(' | ' . implode(' | ', $cells) . " |\n");
         }
     }

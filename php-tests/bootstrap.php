@@ -11,3 +11,5 @@ spl_autoload_register(function ($class) {
         }
     }
 });
+
+require_once __DIR__ . '/../php/bootstrap.php';

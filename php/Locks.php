@@ -55,6 +55,7 @@ class Locks
         bool $guardsRows = true,
         ?float $maxHold = null,
     ): Lock {
+        /** @var Mutex|FlockMutex|RedisMutex|DatabaseMutex $lock A PlainLock has the methods of a FlockMutex. */
         $lock = ($this->driver ??= new Driver($this->config))->lock($name, $timeout, $permits, $maxWaiters, $maxHold);
         if ($this->transactions === null) {
             return $lock;

@@ -2,8 +2,8 @@
 
 declare(strict_types=1);
 
-// Composer loads this file. Without the extension, it supplies the types that the fake needs,
-// and makes every real lock say what is missing.
+// Composer loads this file. Without the extension, it supplies the types that the flock driver and
+// the fake need, and makes every other lock say what is missing.
 
 namespace Baton;
 

@@ -14,8 +14,18 @@ class FlockMutex implements Lock
     }
 
     /**
+     * The lock of that name in an existing directory. Unlike that on a file, it can be wide and have permits.
+     *
+     * @param string $directory An absolute path.
      * @return FlockMutex
-     * @throws \LogicException Always: files have no names beneath them.
+     */
+    public static function inDirectory(string $directory, string $name, ?float $timeout = null, int $permits = 1): Lock
+    {
+    }
+
+    /**
+     * @return FlockMutex
+     * @throws \LogicException Unless it is from inDirectory(): a file has no names beneath it.
      */
     public function wide(): Lock
     {

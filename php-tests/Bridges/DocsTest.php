@@ -33,13 +33,14 @@ final class DocsTest extends TestCase
      * @testWith ["frameworks", "alone\nall four at once\nbusy\nsold\n"]
      *           ["symfony", "alone\n"]
      *           ["sessions", ""]
+     *           ["flock-driver", "no order changes\n"]
      */
     public function testPagesWithoutAnApplication($page, $output)
     {
         self::needs(is_file(SymfonyTest::AUTOLOAD), 'php-symfony-lock');
         $examples = self::examples($page);
         $ini = ['include_path' => '/usr/share/php', 'auto_prepend_file' => SymfonyTest::AUTOLOAD];
-        $ini['session.save_path'] = scratch();
+        $ini['session.save_path'] = $ini['sys_temp_dir'] = scratch();
         self::assertSame($output, $this->spawn(fn () => say((require $examples)['output']), $ini)->next());
     }
 

@@ -101,10 +101,9 @@ final class LocksTest extends TestCase
         if ($driver === 'flock') {
             self::assertCount(count($pairs), glob("$config[directory]/*.lock"));
             self::assertSame([$config['directory']], glob(dirname($config['directory']) . '/*'));
-        } else {
-            $guards[] = $locks->rule('audit', order: 1)->acquire();
-            self::assertTrue(isFree($locks->rule('pair', a: 'order:1', b: 'x')));
         }
+        $guards[] = $locks->rule('audit', order: 1)->acquire();
+        self::assertTrue(isFree($locks->rule('pair', a: 'order:1', b: 'x')));
     }
 
     public function testRuleTakesATimeoutAndAQueueLimit()
@@ -169,9 +168,7 @@ final class LocksTest extends TestCase
             '"pair" is a rule' => fn () => $locks->fake()->busy('pair'),
             '"max_waiters" must be' => fn () => new Locks(['rules' => ['a' => ['b', 'max_waiters' => 'x']]]),
             '"maxWaiters" must be' => fn () => $locks->rule('pair', a: 1, b: 2, maxWaiters: -1),
-            'has no permits' => fn () => $files->lock('a', permits: 2),
             'has no max_waiters' => fn () => $files->lock('a', maxWaiters: 2),
-            'has no wide()' => fn () => $files->rule('audit', order: 1),
             'has no listing' => fn () => $files->statuses(),
             'needs the Laravel or ThinkPHP bridge' => fn () => $locks->transaction('a', 'time'),
         ];

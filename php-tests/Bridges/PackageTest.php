@@ -61,7 +61,6 @@ final class PackageTest extends TestCase
             'echo (new Baton\Locks())->lock("a")->synchronized(fn () => "ok")',
             'echo (new Baton\Mutex(name: "a"))->synchronized(fn () => "ok")',
             'Baton\Monitor::locks(); echo "ok"',
-            'Baton\suspendWith(null); echo "ok"',
         ];
         foreach ($uses as $code) {
             self::assertSame([0, 'ok'], $run([PHP_BINARY], $code));
@@ -71,6 +70,9 @@ final class PackageTest extends TestCase
         }
         $fake = 'echo (new Baton\Testing\FakeLocks())->lock("a")->synchronized(fn () => "ok")';
         self::assertSame([0, 'ok'], $run(App::phpWithoutBaton(), $fake));
+        $files = "echo (new Baton\Locks(['driver' => 'flock', 'directory' => '$project/locks']))->lock('a')"
+            . '->synchronized(fn () => "ok")';
+        self::assertSame([0, 'ok'], $run(App::phpWithoutBaton(), $files));
     }
 
     public function testFlashSaleRunsOnTheInstalledPackage()

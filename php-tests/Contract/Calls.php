@@ -51,7 +51,9 @@ trait Calls
         self::assertSame(PHP_VERSION, $lock->synchronized('phpversion'));
         self::assertSame('anything', $lock->synchronized([$magic, 'anything']));
         self::assertSame('invoked', $lock->synchronized(timeout: 1, code: $magic));
-        self::assertSame('private', $lock->synchronized([$this, 'secretly']));
+        // Only a built-in function sees a callable as its caller does.
+        $private = extension_loaded('baton') ? [$this, 'secretly'] : $this->secretly(...);
+        self::assertSame('private', $lock->synchronized($private));
     }
 
     protected function secretly()
@@ -76,7 +78,8 @@ trait Calls
             self::assertThrows(\ValueError::class, '($timeout)', fn () => $this->at->lock(timeout: $timeout));
         }
         self::assertRefuses(\TypeError::class, 'must be of type ?float, string given', $lock, 'soon');
-        self::assertThrows(\TypeError::class, 'valid callback', fn () => $lock->synchronized('no_such_function'));
+        $word = extension_loaded('baton') ? 'valid callback' : 'callable';
+        self::assertThrows(\TypeError::class, $word, fn () => $lock->synchronized('no_such_function'));
         self::assertThrows(\ArgumentCountError::class, 'at least 1', fn () => $lock->synchronized());
         self::assertSame(1, $lock->synchronized(fn () => 1, '0.5'));
     }

@@ -73,7 +73,8 @@ trait Endings
         self::assertSame('write', $step);
         self::assertSame(['local'], $free());
         self::assertSame('close', $child->tell()->next());
-        self::assertSame(['session', 'local'], $free());
+        // Plain PHP cannot tell a Guard that is dropped this late from one that PHP frees.
+        self::assertSame(extension_loaded('baton') ? ['session', 'local'] : ['local'], $free());
         $child->tell()->wait();
         self::assertSame($names, $free());
     }

@@ -22,7 +22,7 @@ trait Waits
         self::assertStringContainsString('goods', $message);
         self::assertStringContainsString("pid $holder->pid on " . gethostname(), $message);
         self::assertMatchesRegularExpression(
-            $at->kind === 'flock' ? '/0 waiting/' : '/Holder.php:\d+\), 0 w/',
+            in_array($at->kind, ['flock', 'directory']) ? '/0 waiting/' : '/Holder.php:\d+\), 0 w/',
             $message,
         );
     }

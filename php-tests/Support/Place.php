@@ -4,6 +4,7 @@ namespace BatonTests\Support;
 
 use Baton\DatabaseMutex;
 use Baton\FlockMutex;
+use Baton\Locks;
 use Baton\Mutex;
 use Baton\RedisMutex;
 
@@ -13,7 +14,7 @@ final class Place
     public readonly string $directory;
     public readonly string $scope;
 
-    /** @param 'mutex'|'flock'|'redis'|'database' $kind */
+    /** @param 'mutex'|'flock'|'directory'|'redis'|'database' $kind */
     public function __construct(public readonly string $kind, public $url = '', public array $options = [])
     {
         $this->directory = scratch();
@@ -26,6 +27,8 @@ final class Place
         return match ($this->kind) {
             'mutex' => new Mutex($this->scope . $name, ...$options),
             'flock' => new FlockMutex($this->file("$name.lock"), ...$options),
+            'directory' => (new Locks(['driver' => 'flock', 'directory' => $this->directory]))
+                ->lock($name, ...$options),
             'redis' => new RedisMutex($this->url, $this->scope . $name, ...$options),
             'database' => new DatabaseMutex($this->connection(), $this->scope . $name, ...$options),
         };

@@ -2,6 +2,7 @@
 
 namespace BatonTests\Support;
 
+use Baton\Fallback\PlainLock;
 use Baton\Lock;
 use Baton\TimeoutException;
 
@@ -56,6 +57,12 @@ function isFree(Lock $lock)
 /** The length of the queue of a busy lock. */
 function waiting(Lock $lock)
 {
+    if ($lock instanceof PlainLock) {
+        // It has no queue. Of this process's children, only waiters sleep.
+        $isWaiter = fn ($process) => str_contains((string) @file_get_contents("$process/wchan"), 'nanosleep')
+            && str_contains((string) @file_get_contents("$process/status"), "PPid:\t" . getmypid() . "\n");
+        return count(array_filter(glob('/proc/[0-9]*'), $isWaiter));
+    }
     $timeout = asStranger(fn () => thrown(fn () => $lock->synchronized(fn () => null, 0)));
     return $timeout instanceof TimeoutException && preg_match('/(\d+) waiting/', $timeout->getMessage(), $found)
         ? (int) $found[1]

@@ -12,9 +12,9 @@ final class MissingExtension
         'Baton\FlockMutex' => self::class,
         'Baton\RedisMutex' => self::class,
         'Baton\DatabaseMutex' => self::class,
-        'Baton\Monitor' => self::class,
-        'Baton\Guard' => FreeGuard::class,
-        'Baton\DoubleCheck' => FreeCheck::class,
+        'Baton\Monitor' => PlainMonitor::class,
+        'Baton\Guard' => PlainGuard::class,
+        'Baton\DoubleCheck' => PlainCheck::class,
     ];
 
     /** Variadic, so that named arguments get as far as the message. */
@@ -51,9 +51,9 @@ final class MissingExtension
     {
         $ini = php_ini_loaded_file();
         return new \LogicException(sprintf(
-            'The baton extension is not loaded in this PHP (%s, %s), and the Composer package cannot lock without it. '
+            'The baton extension is not loaded in this PHP (%s, %s), and only the flock driver locks without it. '
             . 'Install it as the README of baton/baton says, add "extension=baton" to %s, and restart FPM or the '
-            . 'workers. Tests can use Baton\Testing\FakeLocks instead.',
+            . 'workers.',
             PHP_VERSION,
             PHP_SAPI,
             $ini === false ? 'php.ini' : $ini,

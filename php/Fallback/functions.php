@@ -4,14 +4,14 @@ declare(strict_types=1);
 
 namespace Baton;
 
-use Baton\Fallback\MissingExtension;
+use Baton\Fallback\PlainLock;
 
-function all(Lock ...$locks): Lock
+function all(PlainLock ...$locks): Lock
 {
-    throw MissingExtension::error();
+    return PlainLock::all(...$locks);
 }
 
 function suspendWith(?callable $sleep): void
 {
-    throw MissingExtension::error();
+    PlainLock::$sleep = $sleep === null ? null : $sleep(...);
 }

@@ -29,7 +29,8 @@ final class BatonServiceProvider extends ServiceProvider
         $this->app->singleton(Locks::class, static fn (): Locks => new Locks($settings->toArray(), $transactions));
 
         $this->callAfterResolving('cache', static function (CacheManager $cache) use ($settings): void {
-            if (Config::flag(['cache_locks' => config('baton.cache_locks')], 'cache_locks') === true) {
+            $isWanted = Config::flag(['cache_locks' => config('baton.cache_locks')], 'cache_locks') === true;
+            if ($isWanted && !$settings->isOnPlainPhp()) {
                 LeaseStore::replaceRedisDriver($cache);
             } elseif ($settings->isOnRedis()) {
                 SparingStore::replaceRedisDriver($cache);

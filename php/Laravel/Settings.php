@@ -14,22 +14,32 @@ final class Settings
     private readonly string $namespace;
     private readonly string $store;
     private readonly string $database;
+    private readonly bool $isLaptop;
 
     /** Made before the application's own code runs, which may change its name or its cache for one request. */
     public function __construct(private readonly DatabaseTransactions $transactions)
     {
         $this->namespace = Defaults::namespace(config('app.name'), config('app.env'));
+        $this->isLaptop = Defaults::isLaptop(config('app.env'));
         $this->database = (string) config('database.default');
         $store = (string) config('cache.default');
         $isFailover = config("cache.stores.$store.driver") === 'failover';
         $this->store = $isFailover ? (string) config("cache.stores.$store.stores.0") : $store;
     }
 
+    /** Without the extension, an application on the flock driver keeps Laravel's own cache locks. */
+    public function isOnPlainPhp(): bool
+    {
+        return config('baton.driver') === 'auto'
+            ? $this->isLaptop
+            : config('baton.driver') === 'flock' && !extension_loaded('baton');
+    }
+
     /** It neither throws nor reads the connection. */
     public function isOnRedis(): bool
     {
         return config('baton.driver') === 'auto'
-            ? self::given('baton.url') !== null || $this->storeType() === 'redis'
+            ? !$this->isLaptop && (self::given('baton.url') !== null || $this->storeType() === 'redis')
             : config('baton.driver') === 'redis';
     }
 
@@ -38,7 +48,9 @@ final class Settings
     {
         $settings = Config::asArray(config('baton'));
         $connection = $chosen = self::given('baton.connection');
-        if (($settings['driver'] ?? null) === 'auto') {
+        if (($settings['driver'] ?? null) === 'auto' && $this->isLaptop) {
+            $settings['driver'] = 'flock';
+        } elseif (($settings['driver'] ?? null) === 'auto') {
             $settings['driver'] = $this->isOnRedis() ? 'redis' : Defaults::driver($this->store, $this->storeType());
             $store = "cache.stores.$this->store";
             $connection ??= self::given("$store.lock_connection") ?? self::given("$store.connection");

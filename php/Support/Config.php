@@ -53,7 +53,8 @@ final class Config
         if (!in_array($this->driver, ['local', 'flock', 'redis', 'database'], true)) {
             throw self::invalid('driver', 'must be local, flock, redis or database, or in a framework auto');
         }
-        if ($this->driver === 'flock' && !str_starts_with($this->directory, '/')) {
+        $absolute = PHP_OS_FAMILY === 'Windows' ? '~^([A-Za-z]:)?[/\\\\]~' : '~^/~';
+        if ($this->driver === 'flock' && preg_match($absolute, $this->directory) !== 1) {
             throw self::invalid('directory', 'must be an absolute path, for the flock driver');
         }
         if ($this->driver === 'redis' && $this->url->reveal() === '') {

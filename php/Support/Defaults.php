@@ -10,6 +10,12 @@ final class Defaults
     private const HOST_STORES = ['file', 'array', 'apc', 'wincache', 'octane', 'null', 'sqlite'];
     public const DATABASES = ['mysql', 'mariadb', 'pgsql'];
 
+    /** Whether `auto` is the flock driver. In any other environment, a missing extension is an error. */
+    public static function isLaptop(mixed $environment): bool
+    {
+        return !extension_loaded('baton') && in_array($environment, ['local', 'testing'], true);
+    }
+
     /** The driver whose locks reach as far as a cache store of that type, or in a database of that type. */
     public static function driver(string $store, string $type): string
     {

@@ -6,6 +6,7 @@ namespace Baton\Support;
 
 use Baton\DatabaseMutex;
 use Baton\Fallback\MissingExtension;
+use Baton\Fallback\PlainLock;
 use Baton\FlockMutex;
 use Baton\Lock;
 use Baton\Monitor;
@@ -13,15 +14,14 @@ use Baton\Mutex;
 use Baton\RedisMutex;
 use Baton\Status;
 
-/** @internal Turns a name into the extension's lock for the configured driver. */
+/** @internal Turns a name into a lock of the configured driver. */
 final class Driver
 {
-    /** File systems allow 255 bytes. */
-    private const LONGEST_FILE_NAME = 240;
-
     public function __construct(private readonly Config $config)
     {
-        MissingExtension::check();
+        if ($config->driver !== 'flock') {
+            MissingExtension::check();
+        }
     }
 
     public function lock(
@@ -30,7 +30,7 @@ final class Driver
         int $permits,
         ?int $maxWaiters,
         ?float $maxHold = null,
-    ): Mutex|RedisMutex|FlockMutex|DatabaseMutex {
+    ): Mutex|RedisMutex|FlockMutex|DatabaseMutex|PlainLock {
         $config = $this->config;
         if ($name === '' || strlen($config->namespace . $name) > 1024) {
             throw new \ValueError('A lock name must be 1 to 1,024 bytes long, with its namespace.');
@@ -44,7 +44,9 @@ final class Driver
         $url = $config->driver === 'redis' ? $config->url->reveal() : '';
         $lock = match ($config->driver) {
             'local' => new Mutex($name, $timeout, $fair, $permits, $maxWaiters, $retries),
-            'flock' => new FlockMutex($this->file($name), $timeout),
+            'flock' => extension_loaded('baton')
+                ? FlockMutex::inDirectory($this->directory(), $name, $timeout, $permits)
+                : PlainLock::inDirectory($this->directory(), $name, $timeout, $permits),
             'database' => new DatabaseMutex($this->connection(), $name, $timeout, $maxWaiters),
             default => new RedisMutex(
                 $url,
@@ -62,7 +64,8 @@ final class Driver
         if ($permits !== 1) {
             $this->need($lock, 'permits', 'permits');
         }
-        if ($maxWaiters !== null || $fair || $retries !== 0) {
+        // On a laptop, an application must run with the settings that it has for its servers.
+        if (($maxWaiters !== null || $fair || $retries !== 0) && !$lock instanceof PlainLock) {
             $this->need($lock, 'queue', 'max_waiters, fair or retries');
         }
         if ($retries !== 0 && $lock instanceof DatabaseMutex) {
@@ -87,19 +90,14 @@ final class Driver
         return $this->config->connection?->reveal() ?? throw new \LogicException('The driver has no connection.');
     }
 
-    /** One file for each name, directly in the directory. No encoded name has an `=`, so no hash collides. */
-    private function file(string $name): string
+    private function directory(): string
     {
         $directory = $this->config->directory;
         if (!is_dir($directory)) {
             // Another process may be first. If it cannot be made, taking the lock says so.
             @mkdir($directory, 0777, true);
         }
-        $file = rawurlencode($name);
-        if (strlen($file) > self::LONGEST_FILE_NAME) {
-            $file = substr($file, 0, 100) . '=' . hash('sha256', $name);
-        }
-        return "$directory/$file.lock";
+        return $directory;
     }
 
     /** @param 'permits'|'queue'|'listing' $feature */

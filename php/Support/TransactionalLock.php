@@ -5,6 +5,7 @@ declare(strict_types=1);
 namespace Baton\Support;
 
 use Baton\DatabaseMutex;
+use Baton\Fallback\PlainLock;
 use Baton\FlockMutex;
 use Baton\Lock;
 use Baton\Monitor;
@@ -80,9 +81,9 @@ final class TransactionalLock extends Decorator
         return new self($lock, $specs, $this->transactions, $this->lasts);
     }
 
-    private function single(string $method): Mutex|RedisMutex|FlockMutex|DatabaseMutex
+    private function single(string $method): Mutex|RedisMutex|FlockMutex|DatabaseMutex|PlainLock
     {
-        /** @var Mutex|RedisMutex|FlockMutex|DatabaseMutex */
+        /** @var Mutex|RedisMutex|FlockMutex|DatabaseMutex|PlainLock */
         return method_exists($this->lock, 'status') ? $this->lock : throw self::notSingle($method);
     }
 }

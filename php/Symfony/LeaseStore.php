@@ -80,6 +80,8 @@ final class LeaseStore implements BlockingStoreInterface, BlockingSharedLockStor
     {
         if ($key->hasState(self::class)) {
             Failures::translate($this->lease($key)->release(...));
+            // Without a token it is known to hold nothing, which saves asking Redis.
+            $key->removeState(self::class);
         }
     }
 

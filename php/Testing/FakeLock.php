@@ -4,7 +4,7 @@ declare(strict_types=1);
 
 namespace Baton\Testing;
 
-use Baton\Fallback\FreeLock;
+use Baton\Fallback\PlainLock;
 use Baton\Monitor;
 use Baton\Mutex;
 use Baton\Status;
@@ -18,7 +18,7 @@ use Baton\Support\Spec;
  */
 final class FakeLock extends Decorator
 {
-    private readonly Mutex|FreeLock $hold;
+    private readonly Mutex|PlainLock $hold;
 
     /** @param list<Shape> $claims */
     public function __construct(
@@ -27,7 +27,8 @@ final class FakeLock extends Decorator
         private readonly bool $isSingle = true,
     ) {
         // Only the extension can make its Guard, so it gets a name that nobody else has.
-        $this->hold = extension_loaded('baton') ? new Mutex('fake:' . bin2hex(random_bytes(16))) : new FreeLock();
+        $name = 'fake:' . bin2hex(random_bytes(16));
+        $this->hold = extension_loaded('baton') ? new Mutex($name) : PlainLock::inDirectory(null, $name);
         parent::__construct($this->hold, $claims);
     }
 
@@ -55,15 +56,15 @@ final class FakeLock extends Decorator
     /** @internal */
     public function isHeldByCaller(): bool
     {
-        return $this->hold instanceof FreeLock ? $this->hold->isHeld(byCaller: true) : Monitor::holds($this->hold);
+        return Monitor::holds($this->hold);
     }
 
     /** @internal By any Fiber. */
     public function isHeld(): bool
     {
         $hold = $this->hold;
-        return $hold instanceof FreeLock
-            ? $hold->isHeld(byCaller: false)
+        return $hold instanceof PlainLock
+            ? $hold->isHeldHere()
             : Monitor::holds($hold) || $hold->status()->holders !== [];
     }
 

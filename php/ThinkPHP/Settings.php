@@ -20,6 +20,7 @@ final class Settings
     /** @var array<array-key, mixed> */
     private readonly array $cache;
     private readonly string $database;
+    private readonly bool $isLaptop;
 
     /** Made before one of the project's applications has laid its own config over the project's. */
     public function __construct(private readonly App $app, private readonly DatabaseTransactions $transactions)
@@ -31,6 +32,7 @@ final class Settings
         // A stock project has neither a name nor an environment, so its database tells it from others.
         $database = $app->config->get('database.connections', [])[$this->database] ?? [];
         $file = $this->dotEnv();
+        $this->isLaptop = Defaults::isLaptop(getenv('APP_ENV') ?: $file['APP_ENV'] ?? null);
         $this->namespace = Defaults::namespace(
             $app->config->get('app.name') ?? $file['APP_NAME'] ?? 'thinkphp',
             $file['APP_ENV'] ?? null,
@@ -46,7 +48,9 @@ final class Settings
         [$isAuto, $hasUrl] = [($settings['driver'] ?? null) === 'auto', ($settings['url'] ?? '') !== ''];
         $cache = $isAuto ? $this->cache : $this->app->config->get('cache', []);
         $default = $isAuto ? (string) ($cache['default'] ?? '') : 'redis';
-        if ($isAuto) {
+        if ($isAuto && $this->isLaptop) {
+            $settings['driver'] = 'flock';
+        } elseif ($isAuto) {
             $type = $default === '' ? 'null' : self::type($cache['stores'][$default] ?? []);
             // ThinkPHP has no such store, but packages add one.
             $isDatabase = preg_match('/(^|\\\\)(database|db)$/', $type) === 1;

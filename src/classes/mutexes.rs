@@ -4,9 +4,9 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use baton_core::{Limits, Lock};
-use baton_flock::LockFile;
+use baton_flock::{Directory, LockFile};
 use baton_redis::Keyspace;
-use ext_php_rs::flags::{ClassFlags, DataType};
+use ext_php_rs::flags::{ClassFlags, DataType, MethodFlags};
 use ext_php_rs::types::Zval;
 use ext_php_rs::zend::ce;
 
@@ -49,6 +49,10 @@ pub fn register() {
         ClassFlags::empty(),
         &[
             method!("__construct" => flock_mutex, [Parameter::required("file", DataType::Mixed), TIMEOUT]),
+            method!("inDirectory" => in_directory, [
+                Parameter::required("directory", DataType::String), NAME, TIMEOUT, PERMITS,
+            ], LOCK.kind())
+            .with_flags(MethodFlags::Public | MethodFlags::Static),
             wide,
             status,
         ],
@@ -126,6 +130,20 @@ fn flock_mutex(call: &Call) -> Flow {
     };
     let lock = Lock::on(Rc::new(file), b"", Limits { timeout, ..Limits::default() }).or_throw()?;
     call.construct(PhpLock::new(lock, streams, &FLOCK_MUTEX))
+}
+
+fn in_directory(call: &Call) -> Flow<Zval> {
+    let refuse = |rule| call.refuse(ce::value_error(), 1, rule);
+    let path = call.path(1)?;
+    if !path.starts_with(b"/") {
+        return Err(refuse("must be an absolute path"));
+    }
+    let directory = Directory::at(&zend::absolute_path(&path)?.map_err(refuse)?);
+    let (name, timeout) = (arguments::name(call, 2)?, arguments::timeout(call, 3)?);
+    let permits = arguments::count(call, 4, 1)?.unwrap_or(1);
+    let limits = Limits { timeout, permits, ..Limits::default() };
+    let lock = Lock::on(Rc::new(directory), &name, limits).or_throw()?;
+    PhpLock::new(lock, Vec::new(), &FLOCK_MUTEX).into_object()
 }
 
 fn redis_mutex(call: &Call, url: Option<&[u8]>) -> Flow {

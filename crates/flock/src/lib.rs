@@ -1,7 +1,9 @@
 //! Locks through `flock(2)`, on an open file of Baton's own.
 
+mod directory;
 mod file;
 mod helper;
+mod steps;
 #[cfg(test)]
 mod tests;
 
@@ -15,6 +17,7 @@ use contract::claim::{Claim, Mode};
 use contract::error::{Result, fail};
 use contract::party::{Holder, Obstacle, Process};
 use contract::settings::Settings;
+pub use directory::Directory;
 pub use file::LockFile;
 use fs2::FileExt;
 
@@ -54,14 +57,8 @@ impl Backend for LockFile {
         request: &Request,
         settings: &Settings,
     ) -> Result<Entry<Box<dyn backend::Ticket>>> {
-        let mut ticket = Ticket {
-            group: settings.group.clone(),
-            shared: request.claims[0].mode == Mode::SHARED,
-            open: self.take_idle(),
-            file: self,
-            helper: None,
-            granted: false,
-        };
+        let shared = request.claims[0].mode == Mode::SHARED;
+        let mut ticket = Ticket::new(self, settings.group.clone(), shared);
         Ok(match ticket.attempt()? {
             Attempt::Granted => Entry::Granted(ticket).boxed(),
             _ if request.queue => Entry::Queued(ticket).boxed(),
@@ -101,6 +98,20 @@ impl Backend for LockFile {
 }
 
 impl Ticket {
+    fn new(file: Rc<LockFile>, group: Option<String>, shared: bool) -> Self {
+        Self { group, shared, open: file.take_idle(), file, helper: None, granted: false }
+    }
+
+    fn size(&self) -> Option<u64> {
+        Some(self.open.as_ref()?.descriptor.file().metadata().ok()?.len())
+    }
+
+    fn resize(&self, size: u64) -> Result<()> {
+        let resized = self.open.as_ref().map(|open| open.descriptor.file().set_len(size));
+        let failed = |cause| fail!(Unavailable, "its file cannot be written to: {cause}");
+        resized.transpose().map(drop).map_err(failed)
+    }
+
     fn attempt(&mut self) -> Result<Attempt> {
         let try_lock =
             if self.shared { FileExt::try_lock_shared } else { FileExt::try_lock_exclusive };

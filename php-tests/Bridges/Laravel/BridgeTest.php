@@ -150,10 +150,13 @@ final class BridgeTest extends FrameworkContract
         $where = function () use ($app) {
             $isOn = fn ($connection) => app('redis')->connection($connection)->exists("baton:$app->scope");
             $look = fn () => implode(array_filter(['default', 'cache'], $isOn)) ?: 'local';
-            return thrown(fn () => Baton::lock('a')) ? 'refused' : Baton::lock($app->scope)->synchronized($look);
+            if (thrown(fn () => Baton::lock('a'))) {
+                return 'refused';
+            }
+            return thrown(fn () => Baton::statuses()) ? 'database' : Baton::lock($app->scope)->synchronized($look);
         };
         $expected = ['redis' => 'default', 'old' => 'cache', 'both' => 'default', 'file' => 'local'];
-        foreach ($expected + ['server' => 'refused', 'redsi' => 'refused'] as $store => $place) {
+        foreach ($expected + ['server' => 'database', 'redsi' => 'refused'] as $store => $place) {
             self::assertSame($place, $app->configure('cache', ['default' => $store])->run($where), $store);
         }
     }

@@ -214,6 +214,26 @@ abstract class FrameworkContract extends TestCase
         $guard->release();
     }
 
+    public function testShopRunsOnALaptopWithoutTheExtension()
+    {
+        [$app, $baton] = [$this->app(['driver' => 'auto'])->cacheOn(Redis::shared()), static::FACADE];
+        $app instanceof LaravelApp
+            ? $app->configure('app', ['env' => 'local'])->configure('baton', ['cache_locks' => true])
+            : $app->write('.env', 'APP_ENV=local');
+        $app->configure('baton', ['max_waiters' => 50])->command('shop:open');
+        $visit = function () use ($app, $baton) {
+            $baton::transaction($baton::wide('order'), fn () => say() ?? hear());
+            $isLaravels = !$app instanceof LaravelApp || cache()->lock('a')::class !== \Baton\Laravel\LeaseLock::class;
+            return [$app::post('/buy/1/2')[0], $app::post('/pay/1')[0], $isLaravels];
+        };
+        ($laptop = $app->start($visit, App::phpWithoutBaton()))->next();
+        $isFree = fn () => isFree($baton::lock('order:1'));
+        self::assertFalse($app->run($isFree, App::phpWithoutBaton()));
+        self::assertTrue($app->run($isFree), 'With the extension, auto is Redis');
+        self::assertFalse($app->configure('baton', ['driver' => 'flock', 'max_waiters' => null])->run($isFree));
+        self::assertSame([201, 200, true], $laptop->tell()->next());
+    }
+
     public function testApplicationTestsRunOnTheFakeWithoutTheExtension()
     {
         [$app, $baton] = [$this->app(), static::FACADE];

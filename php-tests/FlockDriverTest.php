@@ -1,0 +1,7 @@
+<?php
+
+namespace BatonTests;
+
+final class FlockDriverTest extends Contract\DirectoryContract
+{
+}
