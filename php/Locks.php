@@ -159,6 +159,12 @@ class Locks
         return new FakeLocks($config, $this->transactions);
     }
 
+    /** @internal For the console commands. */
+    public function config(): Config
+    {
+        return $this->config;
+    }
+
     /** @internal For a store that gives out leases. */
     public function lease(string $name, ?float $ttl, string $owner, bool $isShared): Lease
     {

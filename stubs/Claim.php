@@ -34,4 +34,11 @@ final class Claim
 
     /** @var float|null The seconds left of a hold on Redis. */
     public $lease;
+
+    /**
+     * For a waiter in Monitor::locks(), the held name that keeps its whole request out.
+     *
+     * @var string|null
+     */
+    public $blockedBy;
 }

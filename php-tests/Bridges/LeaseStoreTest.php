@@ -12,7 +12,9 @@ use Symfony\Component\Lock\Exception\LockConflictedException;
 use Symfony\Component\Lock\Key;
 use Symfony\Component\Lock\Lock;
 use Symfony\Component\Lock\LockFactory;
+use Symfony\Component\Lock\Store\CombinedStore;
 use Symfony\Component\Lock\Store\RedisStore;
+use Symfony\Component\Lock\Strategy\UnanimousStrategy;
 
 use function BatonTests\Support\increment;
 use function BatonTests\Support\isFree;
@@ -115,6 +117,30 @@ final class LeaseStoreTest extends TestCase
         self::assertTrue($lock->acquire(true) && $writer->isSilent());
         $lock->release();
         self::assertSame('in', $writer->next());
+    }
+
+    public function testReaderThatExpiresWhileItWaitsToWriteFails()
+    {
+        [$brief, $other] = [$this->locks(1, 0.3)[0], $this->locks(1, 0.6)[0]];
+        self::assertTrue($brief->acquireRead() && $other->acquireRead());
+        self::assertThrows(LockConflictedException::class, 'expired', fn () => $brief->acquire(true));
+    }
+
+    public function testOwnerHasOneSharedLeaseHoweverOftenItTakesIt()
+    {
+        [$first, $second] = [$this->native->shared()->lease(10, 'me'), $this->native->shared()->lease(60, 'me')];
+        self::assertTrue($first->tryAcquire() && $second->tryAcquire() && $first->isHeld());
+        self::assertGreaterThan(10_000, $this->redis->call('PTTL', 'baton:a'));
+        self::assertSame([true, false, true], [$first->release(), $second->release(), isFree($this->native)]);
+    }
+
+    public function testCombinedStoreReleasesOnEveryServer()
+    {
+        $stores = [new LeaseStore($this->url), new LeaseStore($this->redis->url() . '/1')];
+        $factory = new LockFactory(new CombinedStore($stores, new UnanimousStrategy()));
+        ($lock = $factory->createLock('a'))->acquire();
+        $lock->release();
+        self::assertTrue($factory->createLock('a')->acquire());
     }
 
     public function testWideReaderAboveKeepsAReaderFromWriting()

@@ -21,7 +21,8 @@ use function BatonTests\Support\until;
 final class SessionTest extends TestCase
 {
     /** Headers cannot follow what say() prints. */
-    private const CLI = ['session.use_cookies' => 0, 'session.cache_limiter' => '', 'session.use_strict_mode' => 1];
+    private const CLI = ['session.use_cookies' => 0, 'session.cache_limiter' => '', 'session.use_strict_mode' => 1]
+        + ['session.gc_probability' => 0];
 
     private $directory;
     private $config;
@@ -144,6 +145,11 @@ final class SessionTest extends TestCase
                 {
                     return isset($_SESSION['fails']) ? throw new \RuntimeException() : parent::write($id, $data);
                 }
+
+                public function gc($age): int
+                {
+                    throw new \RuntimeException();
+                }
             };
             session_set_save_handler(new LockingHandler($inner, $locks = new Locks($config)));
             $endings = [
@@ -152,6 +158,7 @@ final class SessionTest extends TestCase
                 fn () => session_reset() && session_create_id() && session_regenerate_id() && session_write_close(),
                 fn () => ($_SESSION['fails'] = true) && thrown(session_write_close(...)),
                 fn () => session_abort() && session_start(['read_and_close' => true]),
+                fn () => thrown(session_gc(...)) && $locks->statuses() && session_write_close(),
                 'session_destroy',
             ];
             foreach ($endings as $end) {
@@ -161,7 +168,7 @@ final class SessionTest extends TestCase
             }
             say($counts);
         }, self::CLI);
-        self::assertSame(array_fill(0, 6, [1, 0]), $request->next());
+        self::assertSame(array_fill(0, 7, [1, 0]), $request->next());
     }
 
     public function testInnerHandlerMakesAndJudgesIdsAndWritesLazily()

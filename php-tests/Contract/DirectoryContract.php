@@ -6,7 +6,9 @@ use Baton\LockLostException;
 use BatonTests\Support\Place;
 
 use function Baton\all;
+use function Baton\suspendWith;
 use function BatonTests\Support\isFree;
+use function BatonTests\Support\until;
 
 /** What the flock driver promises, with the extension and without. */
 abstract class DirectoryContract extends LockContract
@@ -61,6 +63,28 @@ abstract class DirectoryContract extends LockContract
         self::release($second);
         self::release($third);
         self::assertTrue(isFree($at->lock()->shared()) && isFree($at->lock(permits: 3)));
+    }
+
+    public function testWaiterKeepsWhatItHasReentered()
+    {
+        [$at, $guards] = [$this->at, new \ArrayObject()];
+        $guards['y'] = $at->lock('y')->acquire();
+        suspendWith(fn () => \Fiber::suspend());
+        $fiber = new \Fiber(function () use ($at, $guards) {
+            $guards['x'] = $at->lock('x')->acquire();
+            return all($at->lock('x'), $at->lock('y'))->synchronized(fn () => isFree($at->lock('x')));
+        });
+        $fiber->start();
+        array_map(fn ($guard) => $guard->release(), (array) $guards);
+        until(fn () => $fiber->resume() ?? $fiber->isTerminated());
+        self::assertSame([false, true], [$fiber->getReturn(), isFree($at->lock('x'))]);
+    }
+
+    public function testGuardThatIsDroppedOnTheSpotIsAnError()
+    {
+        self::assertThrows(\LogicException::class, 'must be kept', function () {
+            $this->at->lock()->acquire();
+        });
     }
 
     public function testFileThatIsReplacedIsALossWithTheResult()

@@ -211,7 +211,8 @@ final class CommandTest extends TestCase
         $waiter = $this->waiter($at->lock(), fn () => $at->lock());
         self::assertStringContainsString('held by pid ', self::finish(['release', "{$at->scope}a"], $at)[1]);
         self::assertSame(['in', 70, true], [$waiter->next(), $run->wait(), until($areGone)]);
-        self::assertSame([1, "baton: nobody holds \"none\"\n"], self::finish(['release', 'none'], $at));
+        [$status, $message] = self::finish(['release', 'none'], $at);
+        self::assertSame([1, true], [$status, str_starts_with($message, 'baton: nobody holds "none" in database 0')]);
         self::assertStringContainsString('needs --redis', self::finish(['release', 'none'])[1]);
     }
 

@@ -127,6 +127,22 @@ final class StatisticsTest extends TestCase
         self::assertLessThan(3e6, filesize("{$this->ini['baton.table']}.stats"));
     }
 
+    public function testOddNamesDoNotCrowdOutABusyPattern()
+    {
+        $this->spawn(function () {
+            for ($i = 0; $i < 5000; $i++) {
+                $word = strtr(base_convert($i, 10, 16), '0123456789', 'ghijklmnop');
+                array_map(fn ($it) => isFree(new Mutex($it)), ["$word:x", "cron:$word", "mail:$word.lee@x.example"]);
+            }
+            for ($daemon = new Mutex('cron:invoices'), $i = 0; $i < 1000; $i++) {
+                isFree(new Mutex("orders:$i")) && isFree($daemon);
+            }
+        }, $this->ini)->wait();
+        $counts = array_map(fn ($row) => $row['acquisitions'], $this->stats());
+        self::assertSame([17000, 5000], [array_sum($counts), $counts['Mutex mail:*']]);
+        self::assertGreaterThan(800, min($counts['Mutex orders:*'] ?? 0, $counts['Mutex cron:invoices'] ?? 0));
+    }
+
     public function testRedisAndFileLocksWorkWithoutAUsableTable()
     {
         foreach ([new Place('flock'), new Place('redis', $this->redis->url())] as $at) {

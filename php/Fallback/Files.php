@@ -23,8 +23,9 @@ final class Files
      * All of them, or null.
      *
      * @param list<PlainClaim> $claims
+     * @param string $blocked The file that was in the way. It is tried first, so that a waiter disturbs nobody.
      */
-    public static function tryToTake(array $claims): ?self
+    public static function tryToTake(array $claims, string &$blocked): ?self
     {
         [$files, $groups, $permits] = [new self(), [], []];
         foreach ($claims as $claim) {
@@ -34,8 +35,9 @@ final class Files
             $permits += $claim->mode > 1 ? ["$claim->directory/$claim->name" => $claim] : [];
         }
         ksort($groups, SORT_STRING);
-        foreach ($groups as $path => $group) {
+        foreach (array_intersect_key($groups, [$blocked => 0]) + $groups as $path => $group) {
             if (!$files->join($path, $group)) {
+                $blocked = $path;
                 return null;
             }
         }

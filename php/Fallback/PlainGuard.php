@@ -31,7 +31,8 @@ final class PlainGuard
     public function mustBeKept(): self
     {
         $trace = debug_backtrace(DEBUG_BACKTRACE_IGNORE_ARGS);
-        for ($at = 1; ($trace[$at]['function'] ?? null) === 'acquire'; $at++) {
+        // A result that nobody uses is freed inside acquire().
+        for ($at = 0; $at === 0 || ($trace[$at]['function'] ?? null) === 'acquire'; $at++) {
             $this->origins[] = self::place(array_slice($trace, $at));
         }
         return $this;

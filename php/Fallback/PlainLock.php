@@ -166,10 +166,24 @@ final class PlainLock implements Lock
             $hold = Hold::covering($claim, $owner);
             $hold === null ? $lacking[] = $claim : $holds[] = $hold;
         }
+        // Other code may release what it re-enters while it waits for the rest.
+        $meanwhile = new PlainGuard($holds);
+        try {
+            $files = $this->wait($lacking, $start, $timeout);
+            return $files === null ? null : new PlainGuard([...$holds, new Hold($lacking, $owner, $files)]);
+        } finally {
+            $meanwhile->release();
+        }
+    }
+
+    /** @param list<PlainClaim> $lacking */
+    private function wait(array $lacking, float $start, float $timeout): ?Files
+    {
+        $blocked = '';
         while (true) {
-            $files = Files::tryToTake($lacking);
+            $files = Files::tryToTake($lacking, $blocked);
             if ($files !== null) {
-                return new PlainGuard([...$holds, new Hold($lacking, $owner, $files)]);
+                return $files;
             }
             if ($timeout > 0 && !self::canSuspend() && array_filter($lacking, Hold::block(...)) !== []) {
                 throw new DeadlockException(

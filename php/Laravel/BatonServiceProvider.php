@@ -43,7 +43,10 @@ final class BatonServiceProvider extends ServiceProvider
     public function boot(Dispatcher $events, DatabaseTransactions $transactions, BusyResponses $responses): void
     {
         $this->publishes([__DIR__ . '/config.php' => config_path('baton.php')], 'baton-config');
-        $this->commands([ListCommand::class]);
+        $this->commands([
+            Commands\ListCommand::class, Commands\ReleaseCommand::class, Commands\DoctorCommand::class,
+            Commands\RunCommand::class,
+        ]);
         $transactions->subscribe($events);
         $responses->subscribe($events);
 

@@ -80,11 +80,10 @@ final class LockingHandler implements
         return $this->change($id, fn (): bool => $this->inner->destroy($id));
     }
 
+    /** If it throws, PHP leaves the session open, so the lock stays. */
     public function gc(int $max_lifetime): int|false
     {
-        return $this->closingOnFailure(function () use ($max_lifetime): int|false {
-            return $this->inner->gc($max_lifetime);
-        });
+        return $this->inner->gc($max_lifetime);
     }
 
     /** The inner handler first, as it may not write until then. */

@@ -14,11 +14,11 @@ final class Attempt
 {
     /**
      * @param string $taker Shown as the holder, since only the framework is on the stack.
-     * @param float $wait Seconds.
+     * @param float|null $wait Seconds; null is the lock's own.
      * @param \Closure(): mixed $code
      * @param \Closure(TimeoutException|QueueFullException): mixed $ifBusy
      */
-    public static function run(Lock $lock, string $taker, float $wait, \Closure $code, \Closure $ifBusy): mixed
+    public static function run(Lock $lock, string $taker, ?float $wait, \Closure $code, \Closure $ifBusy): mixed
     {
         $lock = match (true) {
             $lock instanceof Decorator => $lock->takenBy($taker),

@@ -32,6 +32,7 @@ final class Listing
         $who = $claim->pid === null ? 'another program' : sprintf('pid %d on %s', $claim->pid, $claim->host ?? '?');
         $site = $claim->file === null ? '' : "  $claim->file" . (($claim->line ?? 0) === 0 ? '' : ":$claim->line");
         $lease = $claim->lease === null ? '' : sprintf('  (%.0f s left)', $claim->lease);
-        return Text::printable(sprintf('  %-7s %9s  %-14s  %s', $state, $time, $mode, $who . $site . $lease));
+        $line = Text::printable(sprintf('  %-7s %9s  %-14s  %s', $state, $time, $mode, $who . $site . $lease));
+        return $line . ($claim->blockedBy === null ? '' : '  behind ' . Text::quote($claim->blockedBy));
     }
 }

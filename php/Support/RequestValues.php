@@ -7,8 +7,8 @@ namespace Baton\Support;
 /** @internal What a request says about the placeholders of a rule. */
 final class RequestValues
 {
-    /** For all the placeholders together, so that a client cannot fill the lock table. */
-    private const MOST_COMBINATIONS = 500;
+    /** For all the placeholders together, so that a client cannot use up the table, or a worker's open files. */
+    private const MOST_COMBINATIONS = 200;
     private const LONGEST = 128;
 
     /**
@@ -60,7 +60,9 @@ final class RequestValues
     {
         $ids = [];
         foreach (($this->input)() as $source) {
-            array_push($ids, ...array_map(self::id(...), array_values(Config::asArray($source[$key] ?? null))));
+            $given = Config::asArray($source[$key] ?? null);
+            // In `goods[7]=2`, the id may as well be the key.
+            array_push($ids, ...(array_is_list($given) ? array_map(self::id(...), $given) : ['']));
         }
         if ($ids === [] || in_array('', $ids, true)) {
             $message = sprintf('The field %s must be an id of up to %d bytes, or a list of ids.', $key, self::LONGEST);

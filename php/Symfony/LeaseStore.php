@@ -80,8 +80,6 @@ final class LeaseStore implements BlockingStoreInterface, BlockingSharedLockStor
     {
         if ($key->hasState(self::class)) {
             Failures::translate($this->lease($key)->release(...));
-            // Without a token it is known to hold nothing, which saves asking Redis.
-            $key->removeState(self::class);
         }
     }
 
@@ -91,16 +89,17 @@ final class LeaseStore implements BlockingStoreInterface, BlockingSharedLockStor
         $lease = $this->lease($key, $this->initialTtl, $toRead);
         Failures::translate(static function () use ($lease, $mayHold, $timeout): void {
             $end = hrtime(true) / 1e9 + $timeout;
-            while ($mayHold && $lease->isHeld()) {
-                if ($lease->convert()) {
-                    return;
-                }
-                if (hrtime(true) / 1e9 >= $end) {
-                    throw new LockConflictedException('The lock has other readers.');
+            if (!$mayHold || !$lease->isHeld()) {
+                $lease->acquire($timeout);
+                return;
+            }
+            while (!$lease->convert()) {
+                // To take it anew would hide that another writer may have been in between.
+                if (hrtime(true) / 1e9 >= $end || !$lease->isHeld()) {
+                    throw new LockConflictedException('The lock has other readers, or has expired meanwhile.');
                 }
                 usleep(self::CONVERSION_PAUSE);
             }
-            $lease->acquire(max(0.0, $end - hrtime(true) / 1e9));
         });
         // The wait is no part of its life.
         $key->resetLifetime();

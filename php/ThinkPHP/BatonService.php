@@ -37,7 +37,10 @@ final class BatonService extends Service
     {
         $aliases = $this->app->config->get('middleware.alias', []) + ['baton' => LockRequest::class];
         $this->app->config->set(['alias' => $aliases], 'middleware');
-        $this->commands([ListCommand::class]);
+        $this->commands([
+            Commands\ListCommand::class, Commands\ReleaseCommand::class, Commands\DoctorCommand::class,
+            Commands\RunCommand::class,
+        ]);
         $this->app->event->listen(HttpEnd::class, static fn () => $transactions->releaseEnded());
         Alerts::sendTo(fn (string $level, string $message) => $this->app->log->log($level, $message));
     }

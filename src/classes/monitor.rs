@@ -23,8 +23,19 @@ static CLAIM: Class = Class::new("Baton\\Claim");
 static ALERT: Class = Class::new("Baton\\Alert");
 
 const STATUS_FIELDS: [&str; 3] = ["name", "holders", "waiters"];
-const CLAIM_FIELDS: [&str; 10] =
-    ["name", "mode", "wide", "permits", "host", "pid", "file", "line", "seconds", "lease"];
+const CLAIM_FIELDS: [&str; 11] = [
+    "name",
+    "mode",
+    "wide",
+    "permits",
+    "host",
+    "pid",
+    "file",
+    "line",
+    "seconds",
+    "lease",
+    "blockedBy",
+];
 const ALERT_FIELDS: [&str; 4] = ["kind", "name", "message", "seconds"];
 const CONNECTION: Parameter = Parameter::required("connection", DataType::object("PDO"));
 const LOCK_ARGUMENT: Parameter = Parameter::required("lock", DataType::object("Baton\\Lock"));
@@ -171,6 +182,7 @@ fn claim_object(party: &Party) -> Flow<Zval> {
             value(site.map(|&(_, line)| line))?,
             seconds(party.time())?,
             seconds(party.time_left)?,
+            text(party.blocked_by.as_ref())?,
         ],
     )
 }

@@ -3,6 +3,7 @@
 mod doctor;
 mod list;
 mod php;
+mod prometheus;
 mod release;
 mod run;
 mod show;
@@ -11,6 +12,7 @@ mod target;
 mod top;
 mod watch;
 
+use std::io::IsTerminal;
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -83,17 +85,24 @@ fn main() -> ExitCode {
     })
 }
 
-fn execute(Arguments { target, command }: Arguments) -> Result<ExitCode> {
+fn execute(Arguments { mut target, command }: Arguments) -> Result<ExitCode> {
     // SAFETY: it sets no handler. While the signal is ignored, no child can be waited for.
     unsafe { signal(Signal::SIGCHLD, SigHandler::SigDfl) }?;
     let settings = target.settings(matches!(command, Command::Run(_)))?;
+    target.use_table(&settings.table);
     baton_core::configure(settings.clone());
     match command {
         Command::List { json } => list::print(&target, json)?,
-        Command::Stats(options) => stats::print(&options)?,
+        Command::Stats(options) => stats::print(&target, &options)?,
         Command::Top => top::show(&target)?,
         Command::Watch(options) => watch::watch(&target, &options, &settings)?,
-        Command::Run(options) => return run::run(&target, &options, &settings),
+        Command::Run(options) => {
+            // Cron would mail it.
+            if std::io::stderr().is_terminal() {
+                eprintln!("baton: Locking in {}.", target.place(&[target.prefix().into()]));
+            }
+            return run::run(&target, &options, &settings);
+        }
         Command::Release(options) => release::release(&target, &options)?,
         Command::Doctor => return doctor::examine(&target, &settings),
     }

@@ -68,6 +68,7 @@ pub fn party(party: &Party) -> Value {
         "line": site.map(|(_, line)| line),
         "seconds": party.time().map(|time| time.as_secs_f64()),
         "lease": party.time_left.map(|time| time.as_secs_f64()),
+        "blockedBy": party.blocked_by.as_deref().map(text),
     })
 }
 

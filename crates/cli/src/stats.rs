@@ -1,13 +1,12 @@
 //! `baton stats`
 
-use std::fmt::Write;
-
 use anyhow::Result;
 use baton_core::escape;
 use baton_core::monitor::{self, Counter, Histogram, Statistics};
 use serde_json::{Value, json};
 
-use crate::show;
+use crate::target::Target;
+use crate::{prometheus, show};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -18,26 +17,16 @@ pub struct Options {
     prometheus: bool,
 }
 
-/// In the order of `Counter::NAMES`.
-const HELP: [&str; 7] = [
-    "Locks that were granted.",
-    "Locks that were granted after a wait.",
-    "Waits that ran out of time.",
-    "Tries of a busy lock, full queues and outages.",
-    "Requests that were refused as deadlocks.",
-    "Holds that ended before their release.",
-    "Locks that were taken back from dead holders.",
-];
-
-pub fn print(options: &Options) -> Result<()> {
+pub fn print(target: &Target, options: &Options) -> Result<()> {
     let rows = monitor::statistics()?;
     if options.json {
         show::print(Value::from_iter(rows.iter().map(to_json)))
     } else if options.prometheus {
-        show::print(prometheus(&rows)?.trim_end())
+        show::print(prometheus::metrics(target, &rows)?.trim_end())
     } else if rows.is_empty() {
-        show::print("No lock has been used on this host.")
+        show::print(format_args!("No lock has been used on this host, by {}.", target.table()))
     } else {
+        show::print(format_args!("The processes of this host alone, by {}:", target.table()))?;
         let titles = [
             "PATTERN",
             "CLASS",
@@ -90,36 +79,4 @@ fn to_json(row: &Statistics) -> Value {
             .chain(counters)
             .chain([("wait", times(&row.wait)), ("hold", times(&row.hold))]),
     )
-}
-
-fn prometheus(rows: &[Statistics]) -> Result<String> {
-    // Always escaped, so that no two patterns get one label.
-    let labels = |row: &Statistics| {
-        format!("class=\"{}\",pattern={}", row.class.name(), Value::from(escape(&row.pattern)))
-    };
-    let mut out = String::new();
-    for (at, (name, help)) in Counter::NAMES.into_iter().zip(HELP).enumerate() {
-        writeln!(out, "# HELP baton_{name}_total {help}\n# TYPE baton_{name}_total counter")?;
-        rows.iter().try_for_each(|row| {
-            writeln!(out, "baton_{name}_total{{{}}} {}", labels(row), row.counters[at])
-        })?;
-    }
-    for (at, name) in ["wait", "hold"].into_iter().enumerate() {
-        writeln!(
-            out,
-            "# HELP baton_{name}_seconds The length of each {name}.\n# TYPE baton_{name}_seconds \
-             histogram"
-        )?;
-        for row in rows {
-            let (times, labels, mut so_far) = ([&row.wait, &row.hold][at], labels(row), 0_u64);
-            for (bound, count) in times.buckets() {
-                so_far = so_far.saturating_add(count);
-                let bound = if bound.is_finite() { bound.to_string() } else { "+Inf".into() };
-                writeln!(out, "baton_{name}_seconds_bucket{{{labels},le=\"{bound}\"}} {so_far}")?;
-            }
-            writeln!(out, "baton_{name}_seconds_sum{{{labels}}} {}", times.total.as_secs_f64())?;
-            writeln!(out, "baton_{name}_seconds_count{{{labels}}} {so_far}")?;
-        }
-    }
-    Ok(out)
 }

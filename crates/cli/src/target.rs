@@ -1,13 +1,15 @@
 //! Where the command looks for locks: the host's table, or a Redis.
 
+use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
-use std::time::Duration;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use baton_core::monitor::{self, Status};
-use baton_core::{Error, Kind, Limits, Lock, MAX_NAME, Settings};
+use baton_core::{Error, Kind, Limits, Lock, MAX_NAME, Settings, quote};
 use baton_redis::{Keyspace, Url};
 
 use crate::php;
@@ -20,9 +22,28 @@ pub struct Target {
     /// Use this Redis, not the table. The variable keeps a password out of the process list
     #[arg(long, global = true, value_name = "URL", env = "BATON_REDIS", hide_env_values = true)]
     redis: Option<OsString>,
-    /// The prefix of the keys on Redis
-    #[arg(long, global = true, env = "BATON_PREFIX", default_value = "baton:")]
-    prefix: OsString,
+    /// The prefix of the keys on Redis. The default is baton:, and for looking, every one in use
+    #[arg(long, global = true, env = "BATON_PREFIX")]
+    prefix: Option<OsString>,
+    #[arg(skip)]
+    search: Mutex<Search>,
+}
+
+/// A search walks all the keys of Redis, so it gets one part in so many of a command's time.
+const SEARCH_SHARE: u32 = 50;
+
+#[derive(Default)]
+struct Search {
+    /// A prefix shows only while it has locks, so these are kept.
+    found: BTreeSet<Vec<u8>>,
+    next: Option<Instant>,
+    has_failed: bool,
+}
+
+pub struct Found {
+    /// `None` in the table.
+    pub prefix: Option<Vec<u8>>,
+    pub lock: Status,
 }
 
 impl Target {
@@ -47,13 +68,79 @@ impl Target {
         text.map(|text| Url { text, ini: &php::ini_value })
     }
 
-    pub fn prefix(&self) -> &[u8] {
-        self.prefix.as_encoded_bytes()
+    fn search(&self) -> MutexGuard<'_, Search> {
+        self.search.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub fn locks(&self) -> baton_core::Result<Vec<Status>> {
-        let keyspace = self.redis().map(|url| Keyspace::new(url, self.prefix(), Duration::ZERO));
-        monitor::locks(keyspace.transpose()?.map(|it| Rc::new(it) as _))
+    pub fn use_table(&mut self, table: &Path) {
+        self.table = Some(table.into());
+    }
+
+    /// For a command that locks.
+    pub fn prefix(&self) -> &[u8] {
+        self.prefix.as_deref().map_or(b"baton:", OsStr::as_encoded_bytes)
+    }
+
+    /// For a command that looks: the one that was given, or else all that have been seen in use.
+    pub fn prefixes(&self) -> baton_core::Result<Vec<Vec<u8>>> {
+        let Some(url) = self.redis().filter(|_| self.prefix.is_none()) else {
+            return Ok(vec![self.prefix().into()]);
+        };
+        let mut search = self.search();
+        if search.next.is_none_or(|next| next <= Instant::now()) {
+            let start = Instant::now();
+            match Keyspace::new(url, self.prefix(), Duration::ZERO)?.prefixes() {
+                Ok(found) => {
+                    search.found.extend(found);
+                    search.has_failed = false;
+                }
+                Err(_) => search.has_failed = true,
+            }
+            search.next = Some(start + start.elapsed() * SEARCH_SHARE);
+        }
+        search.found.insert(self.prefix().into());
+        Ok(search.found.iter().cloned().collect())
+    }
+
+    pub fn table(&self) -> String {
+        let path = self.table.as_deref().unwrap_or(Path::new("")).as_os_str();
+        format!("the table {}", quote(path.as_encoded_bytes()))
+    }
+
+    /// The place in words, without its password.
+    pub fn place(&self, prefixes: &[Vec<u8>]) -> String {
+        let Some(endpoint) = self.redis().and_then(|url| url.endpoint().ok()) else {
+            return format!("{} of this host", self.table());
+        };
+        let prefixes = Vec::from_iter(prefixes.iter().map(quote)).join(" and ");
+        let (server, database) = (&endpoint.addresses[0], endpoint.database);
+        let advice = match self.search().has_failed {
+            true => " (it cannot be searched for other prefixes, so give --prefix)",
+            false => "",
+        };
+        format!("database {database} of the Redis at {server}, under {prefixes}{advice}")
+    }
+
+    /// Where `locks` looks.
+    pub fn scope(&self) -> baton_core::Result<String> {
+        let known = Vec::from_iter(self.search().found.iter().cloned());
+        Ok(self.place(&if known.is_empty() { self.prefixes()? } else { known }))
+    }
+
+    pub fn locks(&self) -> baton_core::Result<Vec<Found>> {
+        let Some(url) = self.redis() else {
+            return Ok(monitor::locks(None)?
+                .into_iter()
+                .map(|lock| Found { prefix: None, lock })
+                .collect());
+        };
+        let mut found = Vec::new();
+        for prefix in self.prefixes()? {
+            let keyspace = Rc::new(Keyspace::new(url, &prefix, Duration::ZERO)?);
+            let locks = monitor::locks(Some(keyspace))?.into_iter();
+            found.extend(locks.map(|lock| Found { prefix: Some(prefix.clone()), lock }));
+        }
+        Ok(found)
     }
 
     pub fn lock(&self, name: &OsStr, ttl: Duration, limits: Limits) -> baton_core::Result<Lock> {

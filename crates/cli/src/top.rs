@@ -29,6 +29,7 @@ struct View {
     recent: Vec<Statistics>,
     span: Duration,
     locks: Vec<Status>,
+    scope: String,
     error: Option<String>,
     selection: TableState,
 }
@@ -77,9 +78,14 @@ impl View {
         self.recent = now.iter().map(change).collect();
         self.recent.sort_by_key(|row| std::cmp::Reverse((row.wait.total, row.counters)));
         self.span = then.elapsed();
-        self.locks = target.locks()?;
+        self.locks = target.locks()?.into_iter().map(|found| found.lock).collect();
+        self.scope = target.scope()?;
         self.locks.sort_by_key(|lock| {
-            std::cmp::Reverse((lock.waiters.len(), lock.holders.first().map(|it| it.time())))
+            std::cmp::Reverse((
+                lock.blocked,
+                lock.waiters.len(),
+                lock.holders.first().map(|it| it.time()),
+            ))
         });
         Ok(())
     }
@@ -143,14 +149,18 @@ impl View {
                 [escape(&lock.name), if more > 0 { format!("{more} and {who}") } else { who }],
                 [held, lock.waiters.len().to_string(), longest],
             );
-            if lock.waiters.is_empty() { row } else { row.yellow() }
+            if lock.blocked == 0 { row } else { row.yellow() }
         };
         Table::new(
             self.locks.iter().take(most.into()).map(row),
             [Fill(1), Fill(3), Length(8), Length(8), Length(8)],
         )
         .header(cells(["NAME", "HELD BY"], ["FOR", "WAITING", "LONGEST"]).bold())
-        .block(Block::bordered().title(format!(" Held or awaited now: {} ", self.locks.len())))
+        .block(Block::bordered().title(format!(
+            " {} held or awaited in {} ",
+            self.locks.len(),
+            self.scope
+        )))
     }
 
     fn draw_waits(&self, frame: &mut Frame, area: Rect) {

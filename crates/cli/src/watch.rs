@@ -1,5 +1,6 @@
 //! `baton watch`
 
+use std::cmp::Reverse;
 use std::collections::HashSet;
 use std::ffi::OsString;
 use std::io::Write;
@@ -7,10 +8,10 @@ use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use anyhow::Result;
-use baton_core::monitor::{Party, Status};
+use baton_core::monitor::{Party, request_of};
 use baton_core::{Kind, Settings, quote};
 
-use crate::target::Target;
+use crate::target::{Found, Target};
 use crate::{seconds, show};
 
 #[derive(clap::Args)]
@@ -29,24 +30,32 @@ pub struct Options {
 /// Reports each hold once. It goes on through an outage, since that is when it is needed.
 pub fn watch(target: &Target, options: &Options, settings: &Settings) -> Result<()> {
     let limit = options.hold.unwrap_or(settings.slow_hold);
-    let identity = |holder: &Party| (holder.name().to_vec(), holder.serial, show::who(holder));
-    let (mut reported, mut outage) = (HashSet::new(), None);
+    let (mut reported, mut outage, mut scope) = (HashSet::new(), None, String::new());
     loop {
         match target.locks() {
             Ok(locks) => {
-                let holds = locks
-                    .iter()
-                    .flat_map(|lock| lock.holders.iter().map(move |holder| (lock, holder)));
-                let long: Vec<_> = holds
-                    .filter(|(_, holder)| holder.time().is_some_and(|time| time >= limit))
-                    .collect();
-                for &(lock, holder) in
-                    long.iter().filter(|(_, holder)| !reported.contains(&identity(holder)))
-                {
-                    report(lock, holder, options)?;
+                if scope != target.scope()? {
+                    scope = target.scope()?;
+                    eprintln!("baton: Watching {scope}.");
                 }
-                (reported, outage) =
-                    (long.iter().map(|(_, holder)| identity(holder)).collect(), None);
+                let mut holds = Vec::from_iter(locks.iter().flat_map(|found| {
+                    let is_long = move |it: &&Party| {
+                        found.lock.is_notable(it) && it.time().is_some_and(|time| time >= limit)
+                    };
+                    found.lock.holders.iter().filter(is_long).map(move |holder| (found, holder))
+                }));
+                // Of the claims of one request, the one that does the most harm is reported.
+                holds.sort_by_key(|(it, holder)| {
+                    (Reverse(it.lock.blocked), holder.mode() == "shared")
+                });
+                let mut long = HashSet::new();
+                for (found, holder) in holds {
+                    let request = (found.prefix.clone(), request_of(holder));
+                    if long.insert(request.clone()) && !reported.contains(&request) {
+                        report(found, holder, options)?;
+                    }
+                }
+                (reported, outage) = (long, None);
             }
             Err(error) if error.kind() == Kind::Invalid => return Err(error.into()),
             Err(error) if outage.replace(error.to_string()) != Some(error.to_string()) => {
@@ -58,12 +67,13 @@ pub fn watch(target: &Target, options: &Options, settings: &Settings) -> Result<
     }
 }
 
-fn report(lock: &Status, holder: &Party, options: &Options) -> Result<()> {
-    let (name, time, waiting) = (quote(&lock.name), show::time(holder.time()), lock.waiters.len());
+fn report(Found { prefix, lock }: &Found, holder: &Party, options: &Options) -> Result<()> {
+    let (name, time, waiting) = (quote(&lock.name), show::time(holder.time()), lock.blocked);
     let message =
         format!("{name} has been held for {time} by {}, {waiting} waiting.", show::who(holder));
     let mut json = show::party(holder);
     (json["waiting"], json["message"]) = (waiting.into(), message.as_str().into());
+    json["prefix"] = prefix.as_deref().map(show::text).into();
     let Some(command) = &options.exec else { return show::print(json) };
     let mut child = Command::new("sh")
         .arg("-c")

@@ -39,6 +39,9 @@ pub struct Party {
     pub time_left: Option<Duration>,
     /// Orders the waiters, and tells a process's holds on one name apart.
     pub serial: u64,
+    pub is_lease: bool,
+    /// For a waiter in a whole listing, the held name that keeps its request out.
+    pub blocked_by: Option<Vec<u8>>,
 }
 
 impl Party {
@@ -69,6 +72,8 @@ impl Party {
 
 /// What a request waits behind.
 pub struct Obstacle {
+    /// The name that is in the way, if the place can tell.
+    pub name: Option<Vec<u8>>,
     pub holder: Holder,
     pub waiting: usize,
     /// A further sentence.

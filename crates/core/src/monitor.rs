@@ -1,6 +1,6 @@
 //! Seeing the locks without taking them: who holds and who waits, statistics and alerts.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::rc::Rc;
 
 pub use contract::backend::Class;
@@ -9,9 +9,11 @@ use contract::dead_holders;
 use contract::error::Result;
 pub use contract::party::{Party, Process};
 
+use crate::blockers;
+pub use crate::blockers::request_of;
 use crate::lock::Lock;
 use crate::meter::{self, StatsFile};
-pub use crate::meter::{Alert, AlertKind, Counter, Histogram, Statistics};
+pub use crate::meter::{Alert, AlertKind, Counter, Histogram, Statistics, pattern_of};
 use crate::place::Place;
 use crate::registry::Registry;
 use crate::stand_in;
@@ -22,13 +24,20 @@ pub struct Status {
     pub holders: Vec<Party>,
     /// In order of arrival.
     pub waiters: Vec<Party>,
+    /// In a whole listing: the requests, also for other names, that its holders keep out.
+    pub blocked: usize,
 }
 
 impl Status {
     fn new(name: &[u8], mut parties: Vec<Party>) -> Self {
         parties.sort_by_key(|party| party.serial);
         let (holders, waiters) = parties.into_iter().partition(|party| party.is_holder);
-        Self { name: name.into(), holders, waiters }
+        Self { name: name.into(), holders, waiters, blocked: 0 }
+    }
+
+    /// Whether the age of this hold tells of trouble. A lease is meant to outlast its work.
+    pub fn is_notable(&self, holder: &Party) -> bool {
+        !holder.is_lease || self.blocked > 0
     }
 }
 
@@ -48,11 +57,21 @@ pub fn locks(place: Option<Rc<dyn Backend>>) -> Result<Vec<Status>> {
     let place = place.map_or(Place::Table { fair: false }, Place::Other);
     let parties = Registry::with(|registry| place.parties(None, registry.settings()));
     let mut names = BTreeMap::<_, Vec<_>>::new();
-    let parties = parties.map_err(|error| error.after("Cannot list the locks"))?;
-    for party in parties.into_iter().filter(|party| stand_in::parse(party.name()).is_none()) {
+    let mut parties = parties.map_err(|error| error.after("Cannot list the locks"))?;
+    parties.retain(|party| stand_in::parse(party.name()).is_none());
+    blockers::mark(&mut parties);
+    let mut blocked = HashMap::<_, HashSet<_>>::new();
+    for party in parties {
+        if let Some(name) = &party.blocked_by {
+            blocked.entry(name.clone()).or_default().insert(request_of(&party));
+        }
         names.entry(party.name().to_vec()).or_default().push(party);
     }
-    Ok(names.into_iter().map(|(name, parties)| Status::new(&name, parties)).collect())
+    let status = |(name, parties): (Vec<u8>, _)| Status {
+        blocked: blocked.get(&name).map_or(0, HashSet::len),
+        ..Status::new(&name, parties)
+    };
+    Ok(names.into_iter().map(status).collect())
 }
 
 /// The host's statistics, busiest pattern first.

@@ -74,8 +74,12 @@ pub fn explain(
     };
     let local = claims.iter().find_map(|claim| {
         let conflicts = |it: &&Party| it.claim.mode.relation(claim.mode) == Relation::Conflict;
-        standing_in(Kind::Note, claim).find(conflicts)?.process.clone()
+        Some((
+            claim.name.to_vec(),
+            standing_in(Kind::Note, claim).find(conflicts)?.process.clone()?,
+        ))
     });
+    let (name, local) = local.unzip();
     let holder = match (of_server.map(|obstacle| obstacle.holder), local) {
         (Some(Holder::None), _) => Holder::None,
         (_, Some(process)) => Holder::Process(process),
@@ -83,5 +87,5 @@ pub fn explain(
         (None, None) => Holder::Described("a process elsewhere".into()),
     };
     let waiting = claims.iter().map(|claim| standing_in(Kind::Turn, claim).count()).max();
-    Obstacle { holder, waiting: waiting.unwrap_or(0), remark: None }
+    Obstacle { name, holder, waiting: waiting.unwrap_or(0), remark: None }
 }

@@ -89,11 +89,17 @@ impl Backend for Directory {
     }
 
     fn inspect(&self, claims: &[Claim]) -> Option<Obstacle> {
-        let mut steps = steps::of(claims);
+        let of_claim = |claim| {
+            steps::of(std::slice::from_ref(claim)).into_iter().map(move |step| (claim, step))
+        };
+        let mut steps = Vec::from_iter(claims.iter().flat_map(of_claim));
         // The holders of a group may be no obstacle.
-        steps.sort_by_key(|(name, want)| (*want != Want::Alone, !name.ends_with(".lock")));
-        let mut found = steps.iter().filter_map(|(name, _)| inspect(&self.file(name)));
-        found.find(|obstacle| !matches!(obstacle.holder, Holder::Foreign))
+        steps.sort_by_key(|(_, (file, want))| (*want != Want::Alone, !file.ends_with(".lock")));
+        steps.iter().find_map(|(claim, (file, _))| {
+            let obstacle =
+                inspect(&self.file(file)).filter(|it| !matches!(it.holder, Holder::Foreign))?;
+            Some(Obstacle { name: Some(claim.name.to_vec()), ..obstacle })
+        })
     }
 }
 

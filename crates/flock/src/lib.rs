@@ -199,7 +199,7 @@ fn inspect(file: &LockFile) -> Option<Obstacle> {
         rustix::fs::minor(id.device),
         id.inode
     );
-    let mut obstacle = Obstacle { holder: Holder::Foreign, waiting: 0, remark: None };
+    let mut obstacle = Obstacle { name: None, holder: Holder::Foreign, waiting: 0, remark: None };
     for line in std::fs::read_to_string("/proc/locks").ok()?.lines() {
         match line.split_whitespace().collect::<Vec<_>>()[..] {
             [_, "FLOCK", _, _, pid, found, ..] if found == wanted => {

@@ -161,12 +161,14 @@ impl Endpoint {
         let scheme = scheme.to_ascii_lowercase().replace("valkey", "redis");
         let (transport, topology) = scheme.split_once('+').unwrap_or((&scheme, ""));
         let is_unix = transport == "unix" || topology == "unix";
-        let rest = (rest.strip_prefix("//").or((is_unix || rest.contains('?')).then_some(rest)))
-            .filter(|_| matches!(transport, "redis" | "rediss" | "tcp" | "tls" | "unix"))
-            .filter(|_| matches!(topology, "" | "sentinel" | "cluster" | "unix"))
-            .ok_or_else(|| {
-                invalid("must start with redis://, rediss://, redis+sentinel:// or unix://")
-            })?;
+        let rest = (rest
+            .strip_prefix("//")
+            .or((is_unix || rest.contains('?') && !rest.starts_with('/')).then_some(rest)))
+        .filter(|_| matches!(transport, "redis" | "rediss" | "tcp" | "tls" | "unix"))
+        .filter(|_| matches!(topology, "" | "sentinel" | "cluster" | "unix"))
+        .ok_or_else(|| {
+            invalid("must start with redis://, rediss://, redis+sentinel:// or unix://")
+        })?;
 
         // Up to the last `@`, so that a password may hold `@`, `#`, `/` and `?` as they are.
         let (user_info, rest) =

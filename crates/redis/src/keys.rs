@@ -11,6 +11,9 @@ pub const SLOTS: u16 = 16384;
 /// Follows the prefix in the name of an index. In a lock key it is always followed by `~`.
 const MARK: &str = "#baton#";
 
+/// A pattern for `SCAN`.
+pub const INDEXES: &str = "*#baton#index*";
+
 static TAGS: PerProcess<Tags> = PerProcess::new();
 
 /// For each slot, the smallest number that leads there as a hash tag.
@@ -82,6 +85,11 @@ pub fn of_single_index(prefix: &[u8], is_cluster: bool) -> Option<Keys> {
 pub fn of_slot_index(prefix: &[u8], slot: u16) -> Keys {
     let tag = format!("{{{}}}", TAGS.get().0[usize::from(slot)]);
     Keys { slot, names: [index(prefix, &tag)].into() }
+}
+
+pub fn prefix_of_index(key: &[u8]) -> Option<Vec<u8>> {
+    let (escaped, _) = key.rsplit_once_str(&format!("{MARK}index"))?;
+    Some(escaped.replace(format!("{MARK}~"), MARK))
 }
 
 fn index(prefix: &[u8], tag: &str) -> Vec<u8> {

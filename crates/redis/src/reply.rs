@@ -168,7 +168,7 @@ pub fn parse_obstacle(reply: Value) -> Outcome<Obstacle> {
         (foreign_ttl == Some(-1))
             .then(|| "Its key has no TTL, so if that program is gone, use `baton release`".into())
     };
-    Ok(Obstacle { holder, waiting, remark })
+    Ok(Obstacle { name: read(next())?, holder, waiting, remark })
 }
 
 /// The value of a name's key, the last fence given out, and the other keys of the name's holders.

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use std::time::Duration;
 
 use contract::claim::{Claim, Mode};
-use contract::error::Result;
+use contract::error::{Result, fail};
 use contract::party::Party;
 use redis::{Value, cmd};
 use redis_client::failure::{Outcome, fields, read};
@@ -30,6 +30,32 @@ impl Keyspace {
             client.with_node(keys.slot, |node, timeouts| node.describe(&keys.names[0], timeouts))
         };
         indexes.into_iter().map(examine).collect()
+    }
+
+    /// The prefixes under which anything is held or awaited on its Redis. It walks all keys, a
+    /// thousand at a time.
+    pub fn prefixes(&self) -> Result<BTreeSet<Vec<u8>>> {
+        let (client, mut prefixes) = (self.server.client(), BTreeSet::new());
+        if client.endpoint.is_proxy {
+            return Err(fail!(Unsupported, "a proxy has no SCAN"));
+        }
+        let is_cluster = client.topology(client.io_deadline())?.is_cluster;
+        for slots in if is_cluster { self.slots_by_primary()? } else { vec![vec![0]] } {
+            let mut cursor = Some(0);
+            while let Some(at) = cursor {
+                let scan =
+                    cmd("SCAN").arg(at).arg(&["MATCH", keys::INDEXES, "COUNT", "1000"]).take();
+                let (next, found): (u64, Vec<Vec<u8>>) =
+                    client.with_node(slots[0], |node, timeouts| {
+                        let sent =
+                            node.connection.send(std::slice::from_ref(&scan), Duration::ZERO);
+                        read(sent.replies(timeouts)?.pop().unwrap_or(Value::Nil))
+                    })?;
+                prefixes.extend(found.iter().filter_map(|key| keys::prefix_of_index(key)));
+                cursor = (next != 0).then_some(next);
+            }
+        }
+        Ok(prefixes)
     }
 
     pub(crate) fn survey(&self, claim: &Claim) -> Result<Vec<Party>> {
@@ -176,7 +202,9 @@ fn parse_page(reply: Value) -> Outcome<(Option<Vec<u8>>, Vec<Listed>)> {
         let process = reply::parse_process(next())?;
         let mut number = || read::<Option<u64>>(next()).map(Option::unwrap_or_default);
         let arrival = (number()?, Duration::from_millis(number()?));
-        Ok(Listed { token, party: Party { claim, is_holder, serial, time_left, process }, arrival })
+        let (is_lease, blocked_by) = (number()? == 1, None);
+        let party = Party { claim, is_holder, serial, time_left, process, is_lease, blocked_by };
+        Ok(Listed { token, party, arrival })
     };
     Ok((cursor, read::<Vec<Value>>(next())?.into_iter().map(parse).collect::<Outcome<_>>()?))
 }

@@ -207,6 +207,6 @@ impl Backend for Database {
         let blocker = |batch| dialect.blocker(&|sql| self.session.ask(sql), batch).transpose();
         let holder = steps.chunks(BATCH).find_map(blocker).transpose().ok()?;
         let holder = holder.map_or(Holder::None, Holder::Described);
-        Some(Obstacle { holder, waiting: 0, remark: None })
+        Some(Obstacle { name: None, holder, waiting: 0, remark: None })
     }
 }

@@ -65,9 +65,16 @@ impl Table {
                     waiting += latched.in_lane(lane, state::WAITING).filter(overlaps).count();
                     Continue::<()>(())
                 });
+                let read = |id| Claim {
+                    wide: latched.has(id, flag::WIDE),
+                    ..Claim::new(&latched.details(id).name.load(), latched.mode(id))
+                };
+                let own = read(claim);
+                let mut held = holder.into_iter().flat_map(|(_, it)| latched.claims(it)).map(read);
+                let name = held.find(|it| it.overlaps(&own)).as_ref().unwrap_or(&own).name.to_vec();
                 let holder = holder
                     .map_or(Holder::None, |(_, holder)| Holder::Process(latched.process(holder)));
-                Obstacle { holder, waiting, remark: None }
+                Obstacle { name: Some(name), holder, waiting, remark: None }
             });
         latched.remove(id);
         self.recycle(&latched, id);

@@ -41,6 +41,8 @@ pub fn survey(path: &Path, wanted: Option<&Claim>) -> Result<Vec<Party>> {
             process: Some(process),
             time_left: None,
             serial,
+            is_lease: false,
+            blocked_by: None,
         })
     });
     let parties = parties.collect();

@@ -214,6 +214,40 @@ abstract class FrameworkContract extends TestCase
         $guard->release();
     }
 
+    public function testCommandsUseAndShowTheApplicationsDriverPrefixAndNamespace()
+    {
+        [$app, $baton] = [$this->app()->useRedis($redis = new Redis()), static::FACADE];
+        $finish = fn (...$words) => [($command = $app->startCommand(...$words))->wait(), $command->log()];
+        $holder = $app->start(function () use ($baton) {
+            $lost = thrown(fn () => $baton::lock('cron:invoices')->synchronized(fn () => say() ?? hear()));
+            return $lost::class;
+        });
+        $holder->next();
+        $where = "/^Driver redis, prefix \".*baton:\", namespace \"$app->scope\"/";
+        $steps = [
+            [0, "pid $holder->pid", 'baton:locks'],
+            [0, 'Skipped', 'baton:run', 'cron:invoices', '--skip', '--', 'shop:open'],
+            [75, "pid $holder->pid", 'baton:run', 'cron:invoices', '--timeout=0.05', '--', 'shop:open'],
+            [1, 'Did you mean "cron:invoices"?', 'baton:release', 'invoices'],
+            [0, "pid $holder->pid", 'baton:release', "{$app->scope}cron:invoices"],
+            [0, 'baton:run', 'baton:run', 'cron:invoices', '--', 'baton:locks'],
+            [null, 'The application can lock', 'baton:doctor'],
+            [null, "127.0.0.1:$redis->port", 'baton:doctor'],
+        ];
+        foreach ($steps as $step) {
+            [$status, $output] = $finish(...array_slice($step, 2));
+            self::assertSame($step[0] ?? (int) str_contains($output, 'PROBLEM'), $status, $output);
+            self::assertMatchesRegularExpression($where, $output);
+            self::assertStringContainsString($step[1], $output);
+        }
+        self::assertSame(\Baton\LockLostException::class, $holder->tell()->next());
+        $redis->process->kill();
+        self::assertSame([1, 69], [$finish('baton:doctor')[0], $finish('baton:run', 'a', '--', 'shop:open')[0]]);
+        $app->configure('baton', ['driver' => 'flock']);
+        self::assertStringContainsString('free as soon as its holder ends', $finish('baton:release', 'a')[1]);
+        self::assertStringContainsString('has no listing', $finish('baton:locks')[1]);
+    }
+
     public function testShopRunsOnALaptopWithoutTheExtension()
     {
         [$app, $baton] = [$this->app(['driver' => 'auto'])->cacheOn(Redis::shared()), static::FACADE];

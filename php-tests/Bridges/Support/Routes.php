@@ -31,7 +31,7 @@ trait Routes
             $busy = [7, '7', '07', '+7', ' 7 ', '7.0', 7.0, '0.7e1', [8, 7], 'SKU-A', '0123456789012345678901234'];
             return [
                 array_unique(array_map($buy, $busy)),
-                array_unique(array_map($buy, [8, 0, '70', '7-1', '123456789012345678901235', range(8, 507)])),
+                array_unique(array_map($buy, [8, 0, '70', '7-1', '123456789012345678901235', range(8, 207)])),
                 [
                     'the buyer' => $app::post('/checkout', ['goods' => 8, 'user' => 1], 3)[0],
                     'a user in the input' => $app::post('/checkout?user=3', ['goods' => 8, 'user' => 3], 1)[0],
@@ -53,7 +53,7 @@ trait Routes
             $app::route('checkout', fn () => 'Bought', 'checkout');
             $app::route('pairs', fn () => 'Paired', 'pairs');
             $buy = fn ($goods) => $app::post('/checkout', ['goods' => $goods], 1)[0];
-            $bad = [null, '', ' ', [], true, [[1]], [1, null], str_repeat('x', 129), range(1, 501)];
+            $bad = [null, '', ' ', [], true, [[1]], [1, null], str_repeat('x', 129), range(1, 201), [7 => 2]];
             return [
                 $app::post('/checkout', ['user' => 1])[0],
                 array_unique(array_map($buy, $bad)),

@@ -10,7 +10,7 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use contract::backend::Ticket;
-use contract::error::{Error, Kind, Result, fail};
+use contract::error::{Error, Kind, Result, fail, quote};
 use contract::time::{Deadline, show};
 
 use crate::caller::Caller;
@@ -221,7 +221,14 @@ impl<C: Caller> Acquisition<'_, C> {
             return Error::new(Kind::Timeout, "");
         }
         let obstacle = Registry::with(|registry| registry.inspect(part));
-        let detail = obstacle.map(|obstacle| format!(": {obstacle}")).unwrap_or_default();
+        let is_only = |name: &[u8]| matches!(&part.claims[..], [claim] if *claim.name == *name);
+        let detail = obstacle.map(|obstacle| match obstacle.name.as_deref() {
+            Some(name) if !is_only(name) && !part.is_turn => {
+                format!(": {} is {obstacle}", quote(name))
+            }
+            _ => format!(": {obstacle}"),
+        });
+        let detail = detail.unwrap_or_default();
         fail!(
             Timeout,
             "Timed out after {} waiting for {}{detail}.",

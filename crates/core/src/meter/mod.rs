@@ -9,6 +9,8 @@ mod pattern;
 mod statistics;
 mod stats_file;
 
+pub use pattern::of as pattern_of;
+
 use std::time::Duration;
 
 pub use alert::{Alert, AlertKind, has_alerts};
@@ -246,7 +248,9 @@ impl Meter {
             part.claims.iter().enumerate().map(move |(at, claim)| {
                 let find = || file.row_for(part.place.kind().0, part.subject(claim));
                 if at == 0 && part.row.get().0 != self.generation {
-                    part.row.set((self.generation, find() as u32));
+                    // A pattern without a row of its own has to keep asking for one.
+                    let (row, is_own) = file.place_of(part.place.kind().0, part.subject(claim));
+                    part.row.set((if is_own { self.generation } else { 0 }, row as u32));
                 }
                 if at == 0 { part.row.get().1 as usize } else { find() }
             })

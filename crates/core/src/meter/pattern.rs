@@ -8,11 +8,20 @@ const LONGEST_WORD: usize = 24;
 
 pub type Pattern = SmallVec<u8, { MOST_BYTES + 8 }>;
 
-/// `name` with a `*` for each word that looks like an id.
+/// `name` with a `*` for each word that looks like an id, and for each e-mail address.
 pub fn of(name: &[u8]) -> Pattern {
     let mut pattern = Pattern::new();
     let mut rest = name;
     while let Some(&first) = rest.first() {
+        if pattern.len() + 1 < MOST_BYTES
+            && pattern.last().is_none_or(|last| b":/".contains(last))
+            && let Some(level) = rest.split(|byte| b":/".contains(byte)).next()
+            && level.contains(&b'@')
+        {
+            pattern.push(b'*');
+            rest = &rest[level.len()..];
+            continue;
+        }
         let (word, after) = rest
             .split_at(rest.iter().take_while(|byte| byte.is_ascii_alphanumeric()).count().max(1));
         rest = after;
@@ -31,11 +40,17 @@ pub fn of(name: &[u8]) -> Pattern {
 }
 
 /// What stands for `pattern` once too many like it have rows, as when ids are words: its first
-/// part, or a file's directory.
+/// part after the namespace, or a file's directory.
 pub fn family(pattern: &[u8]) -> Pattern {
     let end = match pattern.starts_with(b"/") {
         true => pattern.iter().rposition(|&byte| byte == b'/'),
-        false => pattern.iter().position(|byte| b":_-.".contains(byte)),
+        false => {
+            let top = pattern.split(|&byte| byte == b':').next().unwrap_or_default();
+            let namespace = top.iter().rposition(|&byte| byte == b'/');
+            let start = namespace.unwrap_or(0);
+            let end = pattern[start..].iter().position(|byte| b":_-.".contains(byte));
+            end.map(|end| start + end).or(namespace)
+        }
     };
     [&pattern[..end.map_or(0, |end| end + 1)], b"*"].concat().into()
 }
@@ -53,6 +68,12 @@ mod tests {
             ("cron:invoices", "cron:invoices", "cron:*"),
             ("库存:5", "库存:*", "库存:*"),
             ("/run/shop/goods-3.lock", "/run/shop/goods-*.lock", "/run/shop/*"),
+            (
+                "my-shop/live/cart:ann.lee@x.example:7",
+                "my-shop/live/cart:*:*",
+                "my-shop/live/cart:*",
+            ),
+            ("my-shop/live/nightly", "my-shop/live/nightly", "my-shop/live/*"),
             ("nightly", "nightly", "*"),
         ] {
             assert_eq!(of(name.as_bytes()).as_slice(), pattern.as_bytes());

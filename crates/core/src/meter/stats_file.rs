@@ -32,6 +32,8 @@ pub const SHARDS: usize = 4;
 pub const BUCKETS: usize = 30;
 const PROBES: u64 = 16;
 const ROWS_PER_FAMILY: u64 = 64;
+/// A pattern without a row asks for one each time that it has had this many more uses.
+const BUSY: u64 = 32;
 /// The first rows take what finds no other: one each for the first three classes, and the last of
 /// them also for any later class. Their number moves every other row, so it is part of the format.
 const RESERVED: usize = 3;
@@ -65,8 +67,12 @@ pub struct Row {
     members: AtomicU64,
     /// For each kind of alert, the state of its rate limit.
     pub alerts: [AtomicU64; AlertKind::NAMES.len()],
+    /// Half the key of a pattern that has no row, and its uses.
+    challenger: AtomicU64,
     pub shards: [Shard; SHARDS],
 }
+
+const _: () = assert!(std::mem::offset_of!(Row, shards) == 192, "part of the format");
 
 #[repr(C, align(64))]
 pub struct Shard {
@@ -119,6 +125,14 @@ fn path(settings: &Settings) -> PathBuf {
     path.into()
 }
 
+fn key_of(class: Class, pattern: &[u8]) -> u64 {
+    xxh3_64_with_seed(pattern, class as u64) | 1
+}
+
+fn overflow_row(class: Class) -> usize {
+    (class as usize).min(RESERVED - 1)
+}
+
 impl StatsFile {
     fn new(path: PathBuf, Mapped { id, memory, capacity, .. }: Mapped) -> Self {
         Self { path, id, memory, capacity }
@@ -151,24 +165,63 @@ impl StatsFile {
 
     /// The index of the row that counts for `name`.
     pub fn row_for(&self, class: Class, name: &[u8]) -> usize {
+        self.place_of(class, name).0
+    }
+
+    /// That row, and whether it is its pattern's own.
+    pub fn place_of(&self, class: Class, name: &[u8]) -> (usize, bool) {
         let pattern = pattern::of(name);
-        let adopt = || {
-            let family = pattern::family(&pattern);
-            let row = self.find(class, &family, true)?;
-            let has_room = family != pattern
-                && self.rows()[row].members.fetch_add(1, Relaxed) < ROWS_PER_FAMILY;
-            has_room.then(|| self.find(class, &pattern, true)).flatten().or(Some(row))
+        if let Some(own) = self.find(class, &pattern, false) {
+            return (own, true);
+        }
+        let family = pattern::family(&pattern);
+        let shared = self.find(class, &family, true);
+        let has_room = |row: usize| {
+            family == pattern || self.rows()[row].members.fetch_add(1, Relaxed) < ROWS_PER_FAMILY
         };
-        self.find(class, &pattern, false)
-            .or_else(adopt)
-            .unwrap_or((class as usize).min(RESERVED - 1))
+        let own = shared.is_some_and(has_room).then(|| self.find(class, &pattern, true)).flatten();
+        match own.or_else(|| self.challenge(class, &pattern)) {
+            Some(own) => (own, true),
+            None => (shared.unwrap_or(overflow_row(class)), false),
+        }
+    }
+
+    /// Counts a use of a pattern that has no row. Once it has proved busier than the least used of
+    /// the rows that it could have, it takes that one, whose figures go to the overflow row.
+    fn challenge(&self, class: Class, pattern: &[u8]) -> Option<usize> {
+        let (key, rows) = (key_of(class, pattern), self.rows());
+        let (tally, mark) = (&rows[self.probes(key).next()?].challenger, key << 32);
+        // A majority vote among the patterns that start their search at this row.
+        let vote = |old: u64| match (old >> 32 << 32 == mark, old as u32) {
+            (true, count) => Some(mark | u64::from(count.saturating_add(1))),
+            (false, 0) => Some(mark | 1),
+            (false, _) => Some(old - 1),
+        };
+        let old = tally.try_update(Relaxed, Relaxed, vote).ok()?;
+        let uses = u64::from(old as u32);
+        if old >> 32 << 32 != mark || uses == 0 || uses % BUSY != 0 {
+            return None;
+        }
+        self.find(class, pattern, true).or_else(|| {
+            let at = self.probes(key).min_by_key(|&at| rows[at].uses())?;
+            let (row, loser) = (&rows[at], rows[at].key.load(Relaxed));
+            (row.uses() < uses && loser != key).then_some(())?;
+            row.key.compare_exchange(loser, key, Relaxed, Relaxed).ok()?;
+            let loser = Class::ALL.get(row.class.swap(class as u64, Relaxed) as usize);
+            row.pattern.store(pattern);
+            row.move_to(&rows[overflow_row(*loser.unwrap_or(&class))]);
+            Some(at)
+        })
+    }
+
+    fn probes(&self, key: u64) -> impl Iterator<Item = usize> {
+        let spread = self.rows().len() - RESERVED;
+        (0..PROBES).map(move |probe| RESERVED + ((key >> 32) + probe) as u32 as usize % spread)
     }
 
     fn find(&self, class: Class, pattern: &[u8], create: bool) -> Option<usize> {
-        let key = xxh3_64_with_seed(pattern, class as u64) | 1;
-        for probe in 0..PROBES {
-            let at =
-                RESERVED + ((key >> 32) + probe) as u32 as usize % (self.rows().len() - RESERVED);
+        let key = key_of(class, pattern);
+        for at in self.probes(key) {
             let row = &self.rows()[at];
             let found = match row.key.load(Relaxed) {
                 0 if create => row
@@ -204,6 +257,25 @@ impl StatsFile {
 }
 
 impl Row {
+    fn uses(&self) -> u64 {
+        let counters = self.shards.iter().flat_map(|shard| &shard.counters);
+        counters.fold(0, |sum, count| sum.saturating_add(count.load(Relaxed)))
+    }
+
+    fn figures(&self) -> impl Iterator<Item = &AtomicU64> {
+        self.shards.iter().flat_map(|Shard { counters, wait, hold }| {
+            let times = [wait, hold].into_iter();
+            counters.iter().chain(times.flat_map(|it| it.counts.iter().chain([&it.nanoseconds])))
+        })
+    }
+
+    fn move_to(&self, other: &Self) {
+        self.members.store(0, Relaxed);
+        for (from, to) in self.figures().zip(other.figures()) {
+            to.fetch_add(from.swap(0, Relaxed), Relaxed);
+        }
+    }
+
     fn read(&self, at: usize) -> Option<Statistics> {
         let (class, pattern) = match Class::ALL[..RESERVED].get(at) {
             // No pattern has digits.

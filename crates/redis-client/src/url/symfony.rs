@@ -64,7 +64,8 @@ impl Options {
                 (self.is_sentinel, endpoint.service) = (true, Some(decode_text(value)));
             }
             "auth" => self.auth = vec![filled(value)],
-            "auth[]" | "auth[0]" | "auth[1]" => self.auth.push(filled(value)),
+            "auth[0]" => self.auth.insert(0, filled(value)),
+            "auth[]" | "auth[1]" => self.auth.push(filled(value)),
             // To phpredis, 0 and less are no limit. A lock needs one.
             "timeout" | "read_timeout" if value.parse().is_ok_and(|it: f64| it <= 0.0) => {}
             "timeout" | "read_timeout" => {

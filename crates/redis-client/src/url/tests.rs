@@ -188,6 +188,7 @@ fn a_symfony_dsn_means_what_it_does_there() {
         ("redis://a?host[b]&redis_cluster=0", "separate servers"),
         ("redis://h/1?dbindex=2", "another in dbindex"),
         ("redis:?lazy=1", "needs a host"),
+        ("redis:/:secret@h?timeout=1", "must start with"),
         ("redis://h?auth[]=me&auth[]=p@ss", "write it as %40"),
         ("redis://h?ssl[cafile]=/ca.pem", "rediss://"),
     ];

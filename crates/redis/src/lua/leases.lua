@@ -22,12 +22,17 @@ local function free(value, last)
   end
 end
 
--- A shared lease of the owner's. The key does not tell, as it has the index's name.
+-- The owner's shared lease. The key does not tell, as it has the index's name. Of several it keeps the
+-- last to expire, since no call could say which one it means.
 local function own_reader()
-  return value_held() == index and each(lane_of(name) .. HOLDERS, function(member)
+  if value_held() ~= index then return nil end
+  local own = {}
+  each(lane_of(name) .. HOLDERS, function(member)
     local holder = load(token_of(member))
-    return holder and holder.value == arguments.owner and holder.expiry > now and holder
+    if holder and holder.value == arguments.owner and holder.expiry > now then own[#own + 1] = holder end
   end)
+  for at = 1, #own - 1 do drop(own[at]) end
+  return own[#own]
 end
 
 -- `act` gets the lease if it is shared, and may refuse by returning false.

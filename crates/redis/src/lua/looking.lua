@@ -5,7 +5,7 @@
 local PAGE = 100
 
 -- Takes `claims`. Returns what a request for them would wait behind: the number of waiters, the TTL of
--- another program's key, the holder's process, and by how much the clock has stepped back.
+-- another program's key, the holder's process, by how much the clock has stepped back, and the name that is in the way.
 function commands.inspect()
   attach_keys(arguments.claims)
   local request = { claims = arguments.claims, arrival = math.huge }
@@ -14,15 +14,21 @@ function commands.inspect()
   claim = claim or foreign or request.claims[1]
   -- A hold that begins in the future, or ends later than it asked for, shows that the clock stepped back.
   local step = holder and math.max(0, holder.since - now, holder.value and 0 or holder.expiry - now - holder.ttl)
+  local name = claim.name
+  for _, held in ipairs(holder and holder.claims or {}) do
+    local outer, inner = held.wide and held or claim, held.wide and claim or held
+    if outer.wide and inner.name:sub(1, #outer.name + 1) == outer.name .. ':' then name = held.name end
+  end
   return {
     count_waiters(claim.name), foreign and redis_call('PTTL', claim.key) or false,
-    holder and process_of(holder) or false, step or 0,
+    holder and process_of(holder) or false, step or 0, name,
   }
 end
 
 -- Takes a `section` of the index, a `name`, and the member that the page comes `after`. Returns that
 -- member for the next page, and for each claim in this one: the token, the name, the mode, whether it
--- is wide, whether it is held, its fence or arrival, the time left, the process, its arrival, and the time since.
+-- is wide, whether it is held, its fence or arrival, the time left, the process, its arrival, the time since,
+-- and whether it is a lease.
 function commands.list()
   local section, name, after = arguments.section, arguments.name, arguments.after
   local low, high = bounds(({ all = '#', name = lane_of(name), wide = 'W', beneath = beneath(name) })[section])
@@ -37,6 +43,7 @@ function commands.list()
         request.token, claim.name, claim.mode, claim.wide and 1 or 0, request.held and 1 or 0,
         request.fence or request.arrival, request.held and request.expiry < FOREVER and request.expiry - now or false,
         process_of(request), request.arrival or 0, request.arrival and math.max(0, now - math.floor(request.arrival / 1000)) or 0,
+        request.value and 1 or 0,
       }
     end
   end

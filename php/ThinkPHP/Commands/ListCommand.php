@@ -2,10 +2,8 @@
 
 declare(strict_types=1);
 
-namespace Baton\ThinkPHP;
+namespace Baton\ThinkPHP\Commands;
 
-use Baton\Support\Listing;
-use think\console\Command;
 use think\console\Input;
 use think\console\Output;
 
@@ -18,7 +16,6 @@ final class ListCommand extends Command
 
     protected function execute(Input $input, Output $output): int
     {
-        $output->writeln(Listing::of(Baton::statuses()), Output::OUTPUT_RAW);
-        return 0;
+        return $this->console()->list();
     }
 }

@@ -2,13 +2,11 @@
 
 declare(strict_types=1);
 
-namespace Baton\Laravel;
+namespace Baton\Laravel\Commands;
 
-use Baton\Locks;
+use Baton\Laravel\LeaseStore;
 use Baton\Support\Listing;
-use Illuminate\Console\Command;
 use Illuminate\Support\Facades\Cache;
-use Symfony\Component\Console\Output\OutputInterface;
 
 final class ListCommand extends Command
 {
@@ -21,13 +19,15 @@ final class ListCommand extends Command
     public function handle(): int
     {
         $name = (string) $this->input->getOption('store');
-        /** @var object $source */
-        $source = $name !== '' ? Cache::store($name)->getStore() : Baton::getFacadeRoot();
-        if (!$source instanceof Locks && !$source instanceof LeaseStore) {
+        if ($name === '') {
+            return $this->console()->list();
+        }
+        $store = Cache::store($name)->getStore();
+        if (!$store instanceof LeaseStore) {
             $this->error('That store does not lock through Baton. It must be a Redis store, with "cache_locks" on.');
             return self::FAILURE;
         }
-        $this->output->writeln(Listing::of($source->statuses()), OutputInterface::OUTPUT_RAW);
+        $this->print(Listing::of($store->statuses()));
         return self::SUCCESS;
     }
 }
