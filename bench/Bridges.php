@@ -9,7 +9,11 @@ use BatonTests\Bridges\Support\LaravelApp;
 use BatonTests\Bridges\Support\ThinkApp;
 use BatonTests\Support\Fpm;
 use BatonTests\Support\MariaDb;
+use BatonTests\Support\Process;
 use BatonTests\Support\Redis;
+
+use function BatonTests\Support\say;
+use function BatonTests\Support\scratch;
 
 /** What the frameworks' bridges cost, in the example shops. */
 final class Bridges
@@ -34,6 +38,30 @@ final class Bridges
                 'Cache::lock()' => $measure->aloneAndBusy($ways[0]),
                 'Cache::lock() on Baton' => $measure->aloneAndBusy($ways[1]),
             ],
+        );
+    }
+
+    public function librariesOnOneHost(): void
+    {
+        [$measure, $directory] = [$this->measure, scratch()];
+        $time = function () use ($measure, $directory) {
+            Peers::load();
+            $files = new \Baton\Locks(['driver' => 'flock', 'directory' => $directory]);
+            $symfony = fn ($store) => fn ($code) => Peers::symfony($store, 'goods:1')($code);
+            say(array_map($measure->alone(...), [
+                fn ($code) => $files->lock('goods:1')->synchronized($code),
+                $symfony(new \Baton\Symfony\BatonStore(extension_loaded('baton') ? new \Baton\Locks() : $files)),
+                $symfony(new \Symfony\Component\Lock\Store\FlockStore($directory)),
+            ]));
+        };
+        $ini = ['include_path' => '/usr/share/php'];
+        $times = static fn (array $wrapper): array => Process::php($time, $ini, $wrapper)->next();
+        $rows = array_map(null, $times([]), $times(array_slice(App::phpWithoutBaton(), 0, -1)));
+        $this->report->table(
+            __FUNCTION__,
+            'Through a library on one host, a new lock each time',
+            ['With the extension' => 'ns', 'Without, on files' => 'ns'],
+            array_combine(['Baton\Locks, flock driver', 'Symfony, BatonStore', 'Symfony, FlockStore'], $rows),
         );
     }
 

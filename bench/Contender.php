@@ -99,7 +99,6 @@ final class Contender
             $this->label === 'Baton\Locks' => $this->eachTime((new Locks())->lock(...)),
             $this->label === 'Baton::lock()' => $this->eachTime(static fn (string $name): Lock => Baton::lock($name)),
             $this->label === 'RedisMutex, fair' => (new RedisMutex($url, $this->name, fair: true))->synchronized(...),
-            $this->label === 'Symfony on Baton' => Peers::symfony(new BatonStore(), $this->name),
             $this->label === 'LeaseStore' => Peers::symfony(new LeaseStore($url), $this->name),
             $this->label === 'BatonStore' => Peers::symfony(new BatonStore($this->onRedis($url)), $this->name),
             $this->label === 'LockingHandler' => Peers::session($this->port, $this->onRedis($url)),

@@ -20,7 +20,7 @@ final class Contests
     {
         $labels = ['Mutex', 'FlockMutex', 'FlockMutex, stream', 'flock()', 'sysvsem', 'php-lock', 'Symfony'];
         $contenders = [
-            ...Contender::each(0, ...$labels, ...['Baton\Locks', 'Symfony on Baton']),
+            ...Contender::each(0, ...$labels, ...['Baton\Locks']),
             ...Contender::optional(),
         ];
         [$measure, $fpm] = [$this->measure, new Fpm()];
