@@ -23,6 +23,8 @@ final class LeaseStore implements BlockingStoreInterface, BlockingSharedLockStor
     private const SHORTEST_TTL = 0.01;
 
     private readonly Locks $locks;
+    /** @var \WeakMap<Key, true> It need not ask Redis about these. A Key's own state is also other stores'. */
+    private readonly \WeakMap $released;
 
     /**
      * @param Locks|string $redis A Redis URL or DSN, or a Locks with the redis driver.
@@ -37,6 +39,7 @@ final class LeaseStore implements BlockingStoreInterface, BlockingSharedLockStor
         // Replaced in the argument itself, which PHP 8.1 would show in a trace.
         $redis = is_string($redis) ? new Secret($redis) : $redis;
         $this->locks = $redis instanceof Locks ? $redis : new Locks(['driver' => 'redis', 'url' => $redis]);
+        $this->released = new \WeakMap();
         if (!($initialTtl > 0) || !($timeout >= 0)) {
             throw new \ValueError('A LeaseStore needs a TTL of more than 0 seconds, and a timeout of 0 or more.');
         }
@@ -64,7 +67,7 @@ final class LeaseStore implements BlockingStoreInterface, BlockingSharedLockStor
 
     public function exists(Key $key): bool
     {
-        return $key->hasState(self::class) && Failures::translate($this->lease($key)->isHeld(...));
+        return $this->mayHold($key) && Failures::translate($this->lease($key)->isHeld(...));
     }
 
     public function putOffExpiration(Key $key, float $ttl): void
@@ -80,12 +83,14 @@ final class LeaseStore implements BlockingStoreInterface, BlockingSharedLockStor
     {
         if ($key->hasState(self::class)) {
             Failures::translate($this->lease($key)->release(...));
+            $this->released->offsetSet($key, true);
         }
     }
 
     private function take(Key $key, bool $toRead, float $timeout): void
     {
-        $mayHold = $key->hasState(self::class);
+        $mayHold = $this->mayHold($key);
+        $this->released->offsetUnset($key);
         $lease = $this->lease($key, $this->initialTtl, $toRead);
         Failures::translate(static function () use ($lease, $mayHold, $timeout): void {
             $end = hrtime(true) / 1e9 + $timeout;
@@ -104,6 +109,11 @@ final class LeaseStore implements BlockingStoreInterface, BlockingSharedLockStor
         // The wait is no part of its life.
         $key->resetLifetime();
         $key->reduceLifetime($this->initialTtl);
+    }
+
+    private function mayHold(Key $key): bool
+    {
+        return $key->hasState(self::class) && !$this->released->offsetExists($key);
     }
 
     /** The token is of the Key, and not of this store, so that a store in another process finds it. */
