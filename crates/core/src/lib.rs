@@ -2,8 +2,8 @@
 //!
 //! A [`Lock`] describes claims and the places that grant them. [`acquire`] takes it for a
 //! [`Caller`] and returns a [`Guard`]. Each module uses only those after it in this list:
-//! `lease` and `monitor`, `blockers`, `acquire`,
-//! `registry`, `meter`, `lock`, `stand_in`, `place` and `caller`.
+//! `lease` and `monitor`, `blockers`, `acquire`, `registry`, `meter`, `lock`, `stand_in`, `place`
+//! and `caller`.
 
 mod acquire;
 mod blockers;
