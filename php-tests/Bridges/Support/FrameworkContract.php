@@ -194,9 +194,9 @@ abstract class FrameworkContract extends TestCase
         $waiter = $this->waiter(new Mutex($app->scope . $name), fn () => (new Mutex($app->scope . $name))->shared());
         $foreign = (new Mutex('of another application'))->acquire();
         self::assertMatchesRegularExpression(
-            "/^\"$app->scope<error>é\\\\x1b\\[2J\\\\x0a\"\n"
+            "/^Driver local, .*\n\"$app->scope<error>é\\\\x1b\\[2J\\\\x0a\"\n"
             . " +held .* s +exclusive +pid $holder->pid on .*script.php:\\d+\n"
-            . " +waiting .* s +shared +pid $waiter->pid on .*\n$/D",
+            . " +waiting .* s +shared +pid $waiter->pid on .* behind \"$app->scope<error>.*\n$/D",
             $app->command('baton:locks'),
         );
         $foreign->release();
