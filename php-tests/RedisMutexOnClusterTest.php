@@ -16,7 +16,9 @@ final class RedisMutexOnClusterTest extends Contract\LockContract
     /** Names spread over the slots, except for the tests of what needs them in one. */
     protected function place(): Place
     {
-        $options = method_exists(Contract\Hierarchy::class, $this->getName(false)) ? ['prefix' => '{baton}:'] : [];
+        $test = $this->getName(false);
+        $needsOneSlot = method_exists(Contract\Hierarchy::class, $test) || str_contains($test, 'AllHoldsNothing');
+        $options = $needsOneSlot ? ['prefix' => '{baton}:'] : [];
         return new Place('redis', (self::$servers ??= new Cluster())->url(), $options);
     }
 

@@ -145,7 +145,8 @@ final class MisuseTest extends TestCase
     {
         foreach ([Mutex::class, FlockMutex::class, \Baton\RedisMutex::class] as $class) {
             $lock = ($class = new \ReflectionClass($class))->newInstanceWithoutConstructor();
-            foreach (array_filter($class->getMethods(), fn ($method) => !$method->isConstructor()) as $method) {
+            $needsObject = fn ($method) => !$method->isConstructor() && !$method->isStatic();
+            foreach (array_filter($class->getMethods(), $needsObject) as $method) {
                 $arguments = $method->getNumberOfRequiredParameters() ? [$method->name === 'lease' ? 1 : 'time'] : [];
                 $call = fn () => $method->invoke($lock, ...$arguments);
                 self::assertThrows(\Error::class, 'constructor was not called', $call);
