@@ -53,10 +53,15 @@ final class FindingTest extends TestCase
         );
         self::assertSame([true, true, true], array_map(fn ($guard) => $guard->isHeld(), $guards));
         self::assertStringNotContainsString('cmdstat_keys', $redis->call('INFO', 'commandstats'));
+        $redis->call('ACL', 'SETUSER', 'clerk', 'on', '>word', '+@all', '~baton:*', '~laravel-*');
+        $allowed = json_decode(self::output("$url?username=clerk&password=word", 'list', '--json'));
+        self::assertSame(['laravel-database-baton:'], array_column($allowed, 'prefix'));
         array_map(fn ($guard) => $guard->release(), $guards);
 
         $redis->call('ACL', 'SETUSER', 'default', '-scan');
         self::assertStringContainsString('so give --prefix', self::output($url, 'list'));
+        self::assertStringContainsString('so give --prefix', self::output($url, 'list', '--json'));
+        self::assertStringContainsString("\nbaton_redis_up 0\n", self::output($url, 'stats', '--prometheus'));
     }
 
     public function testPrefixesAreFoundOnEveryNodeOfACluster()
@@ -117,6 +122,19 @@ final class FindingTest extends TestCase
             'BATON_REDIS' => $at->url,
         ]);
         self::assertSame(0, $check->wait(), $check->log());
+    }
+
+    public function testWaitersPointToTheOldestHoldAlsoThroughOtherWaiters()
+    {
+        $at = new Place('redis', ($redis = new Redis())->url());
+        foreach ([5, 1, 9] as $id) {
+            $this->holder(fn () => $at->lock("order:$id"));
+        }
+        $this->waiter($at->lock('order')->wide(), fn () => $at->lock('order')->wide());
+        $this->contender(fn () => $at->lock('order:2'));
+        $waiters = fn () => array_merge(...array_column(Monitor::locks($at->url), 'waiters'));
+        until(fn () => count($waiters()) === 2);
+        self::assertSame(array_fill(0, 2, "{$at->scope}order:5"), array_column($waiters(), 'blockedBy'));
     }
 
     public function testLeaseIsALongHoldOnlyWhileItIsAwaited()

@@ -44,6 +44,7 @@ final class Console
             $isListed = !in_array($name, $names, true) && str_starts_with($name, $config->namespace);
             $name = $isListed ? substr($name, strlen($config->namespace)) : $name;
             $status = $this->locks->lock($name)->status();
+            $status->waiters = [];
             if ($this->locks->lease($name, null, 'release', false)->forceRelease()) {
                 ($this->print)('Released ' . Listing::of([$status]));
                 return 0;
@@ -79,7 +80,7 @@ final class Console
     {
         return $this->attempt(function () use ($name, $timeout, $skips, $command): int {
             $lock = $this->locks->named($name);
-            $wait = $skips ? 0.0 : Config::seconds(['timeout' => $timeout], 'timeout');
+            $wait = $skips ? 0.0 : Config::seconds(['--timeout' => $timeout], '--timeout');
             $ifBusy = function (TimeoutException|QueueFullException $busy) use ($skips): int {
                 ($this->print)(($skips ? 'Skipped. ' : '') . $busy->getMessage());
                 return $skips ? 0 : self::BUSY;

@@ -11,6 +11,7 @@ use crate::target::{Found, Target};
 pub fn print(target: &Target, json: bool) -> Result<()> {
     let mut locks = target.locks()?;
     if json {
+        target.has_seen_all();
         let parties = |parties: &[Party]| Value::from_iter(parties.iter().map(show::party));
         let lock = |Found { prefix, lock }: &Found| {
             json!({

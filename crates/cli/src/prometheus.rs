@@ -91,8 +91,9 @@ fn gauges(out: &mut String, target: &Target) -> Result<()> {
             let prefix = label(it.prefix.as_deref().unwrap_or_default());
             add(Class::Redis, &format!(",prefix={prefix}"), &it.lock);
         }
-        writeln!(out, "# HELP baton_redis_up Whether the locks on Redis could be listed.")?;
-        writeln!(out, "# TYPE baton_redis_up gauge\nbaton_redis_up {}", u8::from(found.is_ok()))?;
+        let is_up = found.is_ok() && target.has_seen_all();
+        writeln!(out, "# HELP baton_redis_up Whether all locks on Redis could be listed.")?;
+        writeln!(out, "# TYPE baton_redis_up gauge\nbaton_redis_up {}", u8::from(is_up))?;
     }
     for (at, (name, help)) in GAUGES.into_iter().enumerate() {
         writeln!(out, "# HELP baton_{name} {help}\n# TYPE baton_{name} gauge")?;

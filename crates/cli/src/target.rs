@@ -46,6 +46,10 @@ pub struct Found {
     pub lock: Status,
 }
 
+fn list(url: Url, prefix: &[u8]) -> baton_core::Result<Vec<Status>> {
+    monitor::locks(Some(Rc::new(Keyspace::new(url, prefix, Duration::ZERO)?)))
+}
+
 impl Target {
     /// A command that locks must be `sure` of the table: in another it would exclude nobody.
     pub fn settings(&self, sure: bool) -> Result<Settings> {
@@ -90,7 +94,9 @@ impl Target {
         if search.next.is_none_or(|next| next <= Instant::now()) {
             let start = Instant::now();
             match Keyspace::new(url, self.prefix(), Duration::ZERO)?.prefixes() {
-                Ok(found) => {
+                Ok(mut found) => {
+                    // SCAN also shows the keys that an ACL keeps from this user.
+                    found.retain(|it| search.found.contains(it) || list(url, it).is_ok());
                     search.found.extend(found);
                     search.has_failed = false;
                 }
@@ -121,6 +127,15 @@ impl Target {
         format!("database {database} of the Redis at {server}, under {prefixes}{advice}")
     }
 
+    /// For output that has no place for words: false, after a warning, if prefixes may be missing.
+    pub fn has_seen_all(&self) -> bool {
+        let has_failed = self.search().has_failed;
+        if has_failed {
+            eprintln!("baton: Looked only in {}.", self.place(&[self.prefix().into()]));
+        }
+        !has_failed
+    }
+
     /// Where `locks` looks.
     pub fn scope(&self) -> baton_core::Result<String> {
         let known = Vec::from_iter(self.search().found.iter().cloned());
@@ -136,8 +151,7 @@ impl Target {
         };
         let mut found = Vec::new();
         for prefix in self.prefixes()? {
-            let keyspace = Rc::new(Keyspace::new(url, &prefix, Duration::ZERO)?);
-            let locks = monitor::locks(Some(keyspace))?.into_iter();
+            let locks = list(url, &prefix)?.into_iter();
             found.extend(locks.map(|lock| Found { prefix: Some(prefix.clone()), lock }));
         }
         Ok(found)

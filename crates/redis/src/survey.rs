@@ -129,7 +129,8 @@ impl Keyspace {
         let mut seen = HashSet::new();
         let slots_of =
             |primary| (0..SLOTS).filter(|&slot| topology.primary(slot) == Some(primary)).collect();
-        Ok(topology.addresses().filter(|&primary| seen.insert(primary)).map(slots_of).collect())
+        let slots = topology.addresses().filter(|&primary| seen.insert(primary)).map(slots_of);
+        Ok(slots.filter(|slots: &Vec<_>| !slots.is_empty()).collect())
     }
 
     fn read_sections(&self, keys: &Keys, sections: &[&str], name: &[u8]) -> Result<Vec<Listed>> {

@@ -112,6 +112,19 @@ impl Histogram {
     }
 }
 
+impl Statistics {
+    fn absorb(&mut self, other: &Self) {
+        let add = |sums: &mut [u64], more: &[u64]| {
+            sums.iter_mut().zip(more).for_each(|(sum, count)| *sum = sum.wrapping_add(*count));
+        };
+        add(&mut self.counters, &other.counters);
+        for (times, more) in [(&mut self.wait, &other.wait), (&mut self.hold, &other.hold)] {
+            add(&mut times.counts, &more.counts);
+            times.total += more.total;
+        }
+    }
+}
+
 pub struct StatsFile {
     path: PathBuf,
     id: os::FileId,
@@ -251,6 +264,12 @@ impl StatsFile {
         let file = Self::new(path, mapped);
         let mut all: Vec<_> =
             file.rows().iter().enumerate().filter_map(|(at, row)| row.read(at)).collect();
+        // A pattern can have two rows, after a race for one or while it moves.
+        all.sort_by(|a, b| (a.class, &a.pattern).cmp(&(b.class, &b.pattern)));
+        all.dedup_by(|other, kept| {
+            let is_same = (other.class, &other.pattern) == (kept.class, &kept.pattern);
+            is_same.then(|| kept.absorb(other)).is_some()
+        });
         all.sort_by(|a, b| b.counters.cmp(&a.counters).then_with(|| a.pattern.cmp(&b.pattern)));
         Ok(all)
     }
